@@ -1,0 +1,231 @@
+//! The command line. `docs/commands.md` is generated from this help text.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::error::ErrorKind;
+use clap::{Args, Parser, Subcommand};
+use wire::views::Outcome;
+
+use crate::commands::{board, connector, daemon, instructions, records, repos, settings};
+use crate::setup;
+
+/// Connects your Claudes. Start with `shellphone setup` in a repo, or try `shellphone demo`.
+///
+/// Where a REPO is optional, the default is the one that you are in.
+#[derive(Parser)]
+#[command(name = "shellphone", version = wire::version(), propagate_version = true)]
+pub struct Cli {
+    /// Print JSON
+    #[arg(long, global = true, display_order = 900)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Register this repo, connect Claude Code, and start the daemon at login
+    Setup(setup::Options),
+    /// Show where every repo stands, with what needs you first
+    Status(Watching),
+    /// Show one repo in full
+    Attach {
+        repo: Option<String>,
+        /// How many digests
+        #[arg(long, default_value_t = 5)]
+        limit: usize,
+        #[command(flatten)]
+        watching: Watching,
+    },
+    /// Queue an instruction for Claude Code in a repo
+    Send(instructions::Send),
+    /// Show a repo's pending instructions
+    Inbox {
+        repo: Option<String>,
+        /// Include consumed ones
+        #[arg(long)]
+        all: bool,
+        /// Show only this one
+        #[arg(long)]
+        id: Option<String>,
+    },
+    /// Close an instruction, with a reply for its sender
+    #[command(override_usage = "shellphone ack [OPTIONS] [REPO] <ID>")]
+    Ack {
+        #[command(flatten)]
+        target: instructions::Target,
+        /// done, declined or blocked
+        #[arg(long, default_value = "done")]
+        outcome: Outcome,
+        /// What the sender should know
+        #[arg(long, allow_hyphen_values = true)]
+        note: Option<String>,
+    },
+    /// Withdraw a pending instruction
+    #[command(override_usage = "shellphone cancel [OPTIONS] [REPO] <ID>")]
+    Cancel {
+        #[command(flatten)]
+        target: instructions::Target,
+    },
+    /// Search digests, decisions and replies
+    Log(repos::Search),
+    /// Add a digest to a repo's ledger
+    Digest(records::Digest),
+    /// Write a repo's manifest from JSON on stdin
+    Survey {
+        #[arg(value_name = "REPO")]
+        name: Option<String>,
+        /// Read the manifest's fields from stdin
+        #[arg(long, required = true)]
+        stdin: bool,
+        /// The repo, in place of the argument
+        #[arg(long)]
+        repo: Option<String>,
+    },
+    /// Show what a project is
+    Manifest {
+        repo: Option<String>,
+        /// The repo's folder, in place of the argument
+        #[arg(long)]
+        path: Option<String>,
+    },
+    /// Give Claude Chat a way in from the internet
+    Connect(connector::Connect),
+    /// Manage tokens for HTTP callers
+    #[command(subcommand)]
+    Token(connector::Token),
+    /// Messages between agents
+    #[command(subcommand)]
+    Board(board::Board),
+    /// Register a repo, and nothing more
+    Init {
+        path: Option<PathBuf>,
+        /// Default: the folder's name
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// Give a repo another name
+    Rename { repo: String, name: String },
+    /// Unregister a repo, leaving its files
+    Forget { repo: String },
+    /// Show or change settings
+    Config(Box<settings::Config>),
+    /// Check everything, and say how to fix what fails
+    Doctor,
+    /// Show the round trip on a sample repo, changing nothing of yours
+    Demo,
+    /// Install only the hooks, /digest and /survey
+    InstallHooks {
+        path: Option<PathBuf>,
+        /// For every project, not just the one at PATH
+        #[arg(long)]
+        global: bool,
+    },
+    /// Remove what setup added, leaving your data
+    Uninstall {
+        /// Say what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Control the daemon
+    #[command(subcommand)]
+    Daemon(daemon::Daemon),
+    /// Serve MCP over HTTP on an address for as long as this runs
+    Serve(daemon::Serve),
+    /// Serve MCP over stdio
+    Mcp,
+    /// Print the status line: the number of pending instructions, if any
+    Prompt,
+    /// Handle one of Claude Code's hook events
+    Hook { event: Option<String> },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the version
+    Version,
+}
+
+#[derive(Args)]
+pub struct Watching {
+    /// Stay open, and show each change as it happens
+    #[arg(long)]
+    pub watch: bool,
+    /// Seconds between scans of a folder that cannot be watched
+    #[arg(long, default_value_t = 3.0, value_name = "SECONDS")]
+    pub interval: f64,
+}
+
+/// Free text at the end of a command: everything from its first word on, flags included.
+#[derive(Args)]
+pub struct Words {
+    /// Kept word for word. With none, or `-`, it is read from stdin
+    #[arg(value_name = "TEXT", trailing_var_arg = true, allow_hyphen_values = true)]
+    pub words: Vec<String>,
+}
+
+impl Command {
+    fn words(&self) -> &[String] {
+        match self {
+            Self::Send(send) => &send.words.words,
+            Self::Board(board::Board::Send { words, .. }) => &words.words,
+            _ => &[],
+        }
+    }
+}
+
+/// People also put options after a quoted text. After unquoted words, those could as well be text.
+pub fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
+    let cli = Cli::try_parse_from(&arguments)?;
+    let words = cli.command.as_ref().map_or(&[][..], Command::words);
+    let (before, _) = arguments.split_at(arguments.len() - words.len());
+    if before.iter().any(|argument| argument == "--") {
+        return Ok(cli);
+    }
+    // A command has only so many options.
+    for at in (words.len().saturating_sub(12).max(1)..words.len()).filter(|&at| words[at].starts_with("--")) {
+        let (text, options) = words.split_at(at);
+        let reordered = before.iter().cloned().chain(options.iter().chain(text).map(OsString::from));
+        let Ok(reordered) = Cli::try_parse_from(reordered) else { continue };
+        if reordered.command.as_ref().is_some_and(|command| command.words() == text) {
+            let unclear =
+                format!("is `{}` an option or part of the text? Put the text in quotes, or after `--`", options[0]);
+            return if at == 1 { Ok(reordered) } else { Err(clap::Error::raw(ErrorKind::InvalidValue, unclear)) };
+        }
+    }
+    Ok(cli)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    fn describe(command: &mut clap::Command, page: &mut String) {
+        let name = command.get_bin_name().unwrap_or("shellphone").to_owned();
+        *page += &format!("\n## {name}\n\n```text\n{}\n```\n", command.render_help().to_string().trim_end());
+        command
+            .get_subcommands_mut()
+            .filter(|command| command.get_name() != "help")
+            .for_each(|command| describe(command, page));
+    }
+
+    #[test]
+    fn the_command_reference_is_current() {
+        let mut page = "# Commands\n\nGenerated from the help text by `UPDATE_DOCS=1 cargo test -p shellphone-client`. Every command also \
+                        takes `--json`, `--help` and `--version`.\n"
+            .to_owned();
+        let mut command = super::Cli::command();
+        command.build();
+        describe(&mut command, &mut page);
+        let is_common = |line: &&str| {
+            ["--json ", "-h, --help ", "-V, --version "].iter().any(|flag| line.trim_start().starts_with(flag))
+        };
+        let lines: Vec<_> = page.lines().filter(|line| !is_common(line)).map(str::trim_end).collect();
+        let page = lines.join("\n").replace("\n\nOptions:\n```", "\n```") + "\n";
+
+        let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/commands.md");
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            std::fs::write(file, &page).unwrap();
+        }
+        assert!(std::fs::read_to_string(file).unwrap() == page, "run UPDATE_DOCS=1 cargo test -p shellphone-client");
+    }
+}

@@ -1,0 +1,146 @@
+//! The public address, and the tokens that open it.
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use wire::access::{
+    self, Connection, CreateConsentCode, CreateToken, ListCalls, ListTokens, RevokeToken, Scope, TokenInfo, Tunnel,
+    scope_list,
+};
+use wire::text::age_of;
+
+use super::Context;
+use crate::output::{Row, Tone};
+use crate::render::table;
+
+#[derive(Args)]
+pub struct Permissions {
+    /// read, steer, board, record, consult or run; default: read and steer
+    #[arg(long, num_args = 1.., value_delimiter = ',')]
+    scope: Vec<Scope>,
+    /// Only this repo; may be repeated
+    #[arg(long)]
+    repo: Vec<String>,
+    /// Only this name on the board; makes `board` the default scope
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+}
+
+impl From<Permissions> for access::Permissions {
+    fn from(Permissions { scope, repo, agent }: Permissions) -> Self {
+        Self { scopes: scope.into_iter().collect(), repos: repo, agent }
+    }
+}
+
+#[derive(Args)]
+#[command(mut_group("Permissions", |group| group.requires("code")))]
+pub struct Connect {
+    /// The public address of a tunnel or proxy that you run
+    #[arg(long, value_name = "https://HOST")]
+    url: Option<String>,
+    /// Have the daemon run cloudflared, tailscale or ngrok
+    #[arg(long, value_name = "PROGRAM")]
+    tunnel: Option<Tunnel>,
+    /// Forget the address, and end the tunnel
+    #[arg(long, conflicts_with_all = ["url", "tunnel"])]
+    off: bool,
+    /// Print a one-time code for the consent page
+    #[arg(long, conflicts_with_all = ["url", "tunnel", "off"])]
+    code: bool,
+    #[command(flatten)]
+    permissions: Permissions,
+}
+
+pub fn connect(context: &Context, Connect { url, tunnel, off, code, permissions }: Connect) -> Result<()> {
+    if code {
+        return context.ask_and_show(CreateConsentCode(permissions.into()), |consent| {
+            let terms = format!("It works once, within 10 minutes, and gives: {}.", scope_list(&consent.scopes, ", "));
+            [Tone::Heading.row(&consent.code), Tone::Quiet.row(terms)]
+        });
+    }
+    let call = match (url, tunnel) {
+        _ if off => access::Connect::Off,
+        (None, None) => access::Connect::Show,
+        (url, tunnel) => access::Connect::To { url, tunnel },
+    };
+    context.ask_and_show(call, describe)
+}
+
+fn describe(connection: &Connection) -> Vec<Row> {
+    let mut rows: Vec<Row> = match &connection.url {
+        None if connection.tunnel.is_some() => Vec::new(),
+        None => vec![
+            "Nothing is exposed. Use --tunnel cloudflared, tailscale or ngrok, or --url for a tunnel of your own."
+                .into(),
+        ],
+        Some(url) => vec![
+            "In claude.ai, open Settings, Connectors, Add custom connector, and paste:\n".into(),
+            Tone::Heading.row(format!("  {url}\n")),
+            "When its consent page asks for a code, run `shellphone connect --code`.".into(),
+            "To use a header in place of signing in, run `shellphone token create chat`.".into(),
+        ],
+    };
+    if let (Some(_), Some(local), None) = (&connection.url, &connection.local_url, connection.tunnel) {
+        rows.push(format!("Your tunnel must forward to {}.", local.trim_end_matches("/mcp")).into());
+    }
+    rows.extend(connection.warnings.iter().map(|warning| Tone::Warning.row(warning)));
+    rows
+}
+
+#[derive(Subcommand)]
+pub enum Token {
+    /// Make a token, which is shown only this once
+    Create {
+        name: String,
+        #[command(flatten)]
+        permissions: Permissions,
+    },
+    /// List named tokens and OAuth grants
+    List,
+    /// End a token or grant at once
+    Revoke { name: String },
+    /// Show who called what over HTTP
+    Log {
+        /// How many calls
+        #[arg(long, default_value_t = 50)]
+        limit: u32,
+    },
+}
+
+fn cells(token: &TokenInfo) -> Vec<String> {
+    let name = token.client.as_ref().map_or(token.name.clone(), |client| format!("{} ({client})", token.name));
+    let agent = token.agent.as_ref().map(|agent| format!(" as {agent}")).unwrap_or_default();
+    let repos = token.repos.as_ref().map_or("all".into(), |repos| repos.join(", "));
+    vec![name, scope_list(&token.scopes, ", ") + &agent, repos, token.last_used.map_or("never".into(), age_of)]
+}
+
+fn titled(titles: [&str; 4], lines: impl Iterator<Item = Vec<String>>) -> Vec<Row> {
+    let lines = table(&[titles.map(String::from).to_vec()].into_iter().chain(lines).collect::<Vec<_>>());
+    lines.iter().enumerate().map(|(at, line)| if at == 0 { Tone::Heading } else { Tone::Plain }.row(line)).collect()
+}
+
+pub fn token(context: &Context, command: Token) -> Result<()> {
+    match command {
+        Token::Create { name, permissions } => {
+            context.ask_and_show(CreateToken { name, permissions: permissions.into() }, |new| {
+                eprintln!(
+                    "Send it as `Authorization: Bearer TOKEN`. It gives {}, and is not shown again.",
+                    scope_list(&new.info.scopes, ", ")
+                );
+                [new.token.clone()]
+            })
+        }
+        Token::List => context
+            .ask_and_show(ListTokens, |tokens| titled(["NAME", "SCOPES", "REPOS", "USED"], tokens.iter().map(cells))),
+        Token::Revoke { name } => {
+            context.client.ask(&RevokeToken { name: name.clone() })?;
+            context.show(&serde_json::json!({"revoked": name}), |_| [format!("revoked {name}")])
+        }
+        Token::Log { limit } => context.ask_and_show(ListCalls { limit }, |calls| {
+            let lines = calls.iter().map(|call| {
+                let what = format!("{}{}", call.call, if call.ok { "" } else { " (failed)" });
+                vec![call.at.to_string(), call.who.clone(), what, call.repo.clone().unwrap_or_default()]
+            });
+            titled(["WHEN", "WHO", "CALL", "REPO"], lines)
+        }),
+    }
+}

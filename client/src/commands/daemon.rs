@@ -1,0 +1,126 @@
+//! Starting, stopping and looking at the daemon.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use clap::{Args, Subcommand};
+use rustix::process::{Pid, Signal, kill_process};
+use wire::admin::{DaemonStatus, GetDaemonStatus};
+use wire::connection::Client;
+use wire::home::Home;
+
+use super::Context;
+use crate::{output, watch};
+
+const STATUS_PATIENCE: Duration = Duration::from_secs(3);
+/// A little more than the daemon gives itself to drain.
+const STOP_PATIENCE: Duration = Duration::from_secs(22);
+
+#[derive(Subcommand)]
+pub enum Daemon {
+    /// Start it, if it is not running
+    Start,
+    /// Stop it once its requests are done; the next client starts it again
+    Stop,
+    /// Stop it and start it
+    Restart,
+    /// Say whether it runs and where it listens, without starting it
+    Status,
+    /// Print the end of its log
+    Logs {
+        /// How many lines
+        #[arg(long, short = 'n', default_value_t = 100)]
+        lines: usize,
+    },
+}
+
+pub fn run(context: &Context, command: Daemon) -> Result<()> {
+    let client = &context.client;
+    if matches!(command, Daemon::Stop | Daemon::Restart) {
+        stop(&client.home)?;
+    }
+    match command {
+        Daemon::Start | Daemon::Restart => context.ask_and_show(GetDaemonStatus, describe),
+        Daemon::Stop => {
+            context.show(&DaemonStatus { socket: client.home.socket(), ..DaemonStatus::default() }, describe)
+        }
+        Daemon::Status => context.show(&status(client), describe),
+        Daemon::Logs { lines } => {
+            let files = [client.home.log().with_extension("log.1"), client.home.log()];
+            let log = files
+                .map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).into_owned())
+                .concat();
+            let all: Vec<String> = log.lines().map(str::to_owned).collect();
+            context.show(&all[all.len().saturating_sub(lines)..].to_vec(), Vec::clone)
+        }
+    }
+}
+
+pub fn status(client: &Client) -> DaemonStatus {
+    let pid = client.home.daemon_pid();
+    let silent = DaemonStatus { running: pid.is_some(), pid, socket: client.home.socket(), ..DaemonStatus::default() };
+    if pid.is_none() {
+        return silent;
+    }
+    client
+        .probe(&GetDaemonStatus, STATUS_PATIENCE)
+        .unwrap_or_else(|error| DaemonStatus { error: Some(format!("{error:#}")), ..silent })
+}
+
+fn describe(status: &DaemonStatus) -> Vec<String> {
+    let Some(pid) = status.pid else { return vec!["the daemon is not running".into()] };
+    let version = status.version.as_ref().map(|version| format!(", version {version}")).unwrap_or_default();
+    let http = status.url.clone().unwrap_or_else(|| format!("off: {}", status.error.as_deref().unwrap_or_default()));
+    vec![
+        format!("the daemon is running: pid {pid}{version}"),
+        format!("socket: {}", status.socket.display()),
+        format!("http: {http}"),
+    ]
+}
+
+/// By signal, which also reaches a daemon that no longer answers.
+pub fn stop(home: &Home) -> Result<()> {
+    let Some(running) = home.daemon_pid() else { return Ok(()) };
+    for (signals, patience) in
+        [(&[Signal::TERM, Signal::CONT][..], STOP_PATIENCE), (&[Signal::KILL], Duration::from_secs(5))]
+    {
+        signals.iter().for_each(|&signal| drop(Pid::from_raw(running).map(|pid| kill_process(pid, signal))));
+        let deadline = Instant::now() + patience;
+        while Instant::now() < deadline {
+            if home.daemon_pid() != Some(running) {
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+    bail!("the daemon, pid {running}, cannot be stopped from here")
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// Default: the config's
+    #[arg(long)]
+    host: Option<String>,
+    /// Default: the config's; 0 picks a free one
+    #[arg(long)]
+    port: Option<u16>,
+    /// Also accept this Host header; may be repeated
+    #[arg(long, value_name = "HOST")]
+    allow_host: Vec<String>,
+}
+
+pub fn serve(context: &Context, Serve { host, port, allow_host }: Serve) -> Result<()> {
+    let is_new = std::cell::Cell::new(true);
+    let call = || {
+        is_new.set(true);
+        wire::admin::Serve { host: host.clone(), port, allow_hosts: allow_host.clone() }
+    };
+    watch::follow(&context.client, call, |line| {
+        match is_new.take() {
+            true if context.json => output::json_line(&serde_json::json!({"url": line}))?,
+            true => eprintln!("listening on {line}; `shellphone config --show-token` prints the token"),
+            false => eprintln!("{line}"),
+        }
+        Ok(true)
+    })
+}

@@ -1,0 +1,99 @@
+//! Sending, reading and closing instructions.
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use wire::bridge::{Ack, Cancel, GetQueue, Selection, SendInstruction, WaitForReply};
+use wire::connection::Hangup;
+use wire::views::{Outcome, Stage};
+
+use super::Context;
+use crate::cli::Words;
+use crate::output::{self, Row};
+use crate::render;
+
+#[derive(Args)]
+pub struct Send {
+    repo: String,
+    #[command(flatten)]
+    pub words: Words,
+    /// The text, in place of the arguments
+    #[arg(long, allow_hyphen_values = true, conflicts_with = "words")]
+    text: Option<String>,
+    /// Stay until the reply comes, and exit 1 unless it is `done`
+    #[arg(long)]
+    wait: bool,
+    /// Only a session on this branch may take it
+    #[arg(long)]
+    branch: Option<String>,
+    /// Only this session may take it
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Sends with the same id queue once
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
+}
+
+/// An instruction, and the repo if it is not the current one.
+#[derive(Args)]
+pub struct Target {
+    #[arg(value_name = "ID", required = true, num_args = 1..=2, hide = true)]
+    words: Vec<String>,
+}
+
+impl Target {
+    fn repo_and_id(mut self) -> (String, String) {
+        let id = self.words.pop().unwrap_or_default();
+        (self.words.pop().unwrap_or_default(), id)
+    }
+}
+
+pub fn send(context: &Context, Send { repo, words, text, wait, branch, session, request_id }: Send) -> Result<()> {
+    let text = text.map_or_else(|| words.text(), Ok)?;
+    let mut sent = context.client.ask(&SendInstruction { repo, text, branch, session, request_id })?;
+    if !context.json {
+        output::line(format!("queued {} for {}", sent.instruction.id, sent.repo))?;
+    }
+    let call = WaitForReply { repo: sent.repo.clone(), id: sent.instruction.id.clone(), timeout_s: None };
+    if wait && std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+        eprintln!("{}", sent.outlook());
+    }
+    while wait && sent.instruction.state != Stage::Consumed {
+        match context.client.ask(&call) {
+            Err(error) if error.is::<Hangup>() => {}
+            reply => sent.instruction = reply?,
+        }
+    }
+    let outcome = sent.instruction.outcome.unwrap_or(Outcome::Done);
+    let reply = [outcome.to_string()].into_iter().chain(sent.instruction.note.clone()).collect::<Vec<_>>().join(": ");
+    context.show(&sent, |_| wait.then_some(reply))?;
+    ensure!(!wait || outcome == Outcome::Done, "the instruction was {outcome}");
+    Ok(())
+}
+
+pub fn inbox(context: &Context, repo: Option<String>, all: bool, id: Option<String>) -> Result<()> {
+    let select = if all { Selection::All } else { Selection::Pending };
+    let queue = context.client.ask(&GetQueue { repo: repo.unwrap_or_default(), id, select })?;
+    if context.json {
+        queue.problems.iter().for_each(|problem| eprintln!("shellphone: {problem}"));
+    }
+    context.show(&queue.instructions, |instructions| {
+        let mut rows: Vec<Row> = render::problems(&queue.problems).collect();
+        for (at, instruction) in instructions.iter().enumerate() {
+            rows.extend((at > 0).then(|| "".into()).into_iter().chain(render::instruction(instruction)));
+        }
+        rows.extend(instructions.is_empty().then(|| format!("nothing is pending for {}", queue.repo).into()));
+        rows
+    })
+}
+
+pub fn ack(context: &Context, target: Target, outcome: Outcome, note: Option<String>) -> Result<()> {
+    let (repo, id) = target.repo_and_id();
+    context.ask_and_show(Ack { repo, id, outcome: Some(outcome), note }, |closed| {
+        [format!("consumed {}: {outcome}", closed.id)]
+    })
+}
+
+pub fn cancel(context: &Context, target: Target) -> Result<()> {
+    let (repo, id) = target.repo_and_id();
+    context.ask_and_show(Cancel { repo, id }, |closed| [closed.cancellation()])
+}

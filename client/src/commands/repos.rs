@@ -1,0 +1,115 @@
+//! Registering repos, and seeing where they stand.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use wire::bridge::{
+    Forget, GetState, Init, ListRepos, Registered, Registration, Rename, SearchHistory, WatchRepos, WatchState,
+};
+
+use super::Context;
+use crate::cli::Watching;
+use crate::output::{Row, Tone, terminal_width};
+use crate::{render, watch};
+
+pub fn describe(Registered { name, path, change }: &Registered) -> [String; 1] {
+    let path = path.display();
+    [match change {
+        Registration::Added => format!("registered {name} at {path}"),
+        Registration::Unchanged => format!("{name} is already registered at {path}"),
+        Registration::Relinked => format!("{name} has moved to {path}"),
+        Registration::Renamed => format!("{path} is now called {name}"),
+    }]
+}
+
+pub fn init(context: &Context, path: Option<PathBuf>, name: Option<String>) -> Result<()> {
+    context.ask_and_show(Init { path: std::path::absolute(path.unwrap_or(".".into()))?, name }, describe)
+}
+
+pub fn rename(context: &Context, repo: String, name: String) -> Result<()> {
+    context.ask_and_show(Rename { repo, name }, describe)
+}
+
+pub fn forget(context: &Context, repo: String) -> Result<()> {
+    let forgotten = context.client.ask(&Forget { repo: repo.clone() })?;
+    let text = forgotten
+        .as_ref()
+        .map_or(format!("{repo} is not registered"), |name| format!("forgot {name}; its files are untouched"));
+    context.show(&serde_json::json!({"forgotten": forgotten}), |_| [text])
+}
+
+pub fn status(context: &Context, &Watching { watch, interval }: &Watching) -> Result<()> {
+    if watch {
+        return watch::show(
+            context,
+            move || WatchRepos { interval_s: interval },
+            |repos, columns| render::status(repos, columns),
+        );
+    }
+    context.ask_and_show(ListRepos::default(), |repos| render::status(repos, terminal_width()))
+}
+
+pub fn attach(
+    context: &Context,
+    repo: Option<String>,
+    limit: usize,
+    &Watching { watch, interval }: &Watching,
+) -> Result<()> {
+    let state = GetState { repo: repo.unwrap_or_default(), limit: Some(limit) };
+    if watch {
+        return watch::show(
+            context,
+            move || WatchState { state: state.clone(), interval_s: interval },
+            |state, _| render::state(state),
+        );
+    }
+    context.ask_and_show(state, render::state)
+}
+
+#[derive(Args)]
+pub struct Search {
+    /// Words that must all occur
+    words: Vec<String>,
+    /// Default: all of them
+    #[arg(long)]
+    repo: Option<String>,
+    /// A digest's status or a reply's outcome
+    #[arg(long)]
+    status: Option<String>,
+    /// A date or time, in UTC
+    #[arg(long)]
+    since: Option<String>,
+    /// A date, which is included, or a time
+    #[arg(long)]
+    until: Option<String>,
+    /// How many entries
+    #[arg(long, default_value_t = 10)]
+    limit: usize,
+    /// How many of the newest to skip
+    #[arg(long, default_value_t = 0)]
+    offset: usize,
+}
+
+pub fn log(context: &Context, Search { words, repo, status, since, until, limit, offset }: Search) -> Result<()> {
+    let call = SearchHistory {
+        query: Some(words.join(" ")),
+        repo,
+        status,
+        since,
+        until,
+        limit: Some(limit),
+        offset: Some(offset),
+    };
+    context.ask_and_show(call, |history| {
+        let mut rows: Vec<Row> = Vec::new();
+        for (headline, lines) in history.entries.iter().map(|found| found.describe()) {
+            rows.extend([Tone::Heading.row(headline)].into_iter().chain(render::indented(lines)).chain(["".into()]));
+        }
+        let next = history.offset + history.entries.len();
+        let more = if next < history.total { format!("; --offset {next} shows more") } else { String::new() };
+        rows.push(Tone::Quiet.row(format!("{} found{more}", history.total)));
+        rows.extend(history.skipped.iter().map(|repo| Tone::Warning.row(format!("{repo} could not be searched"))));
+        rows
+    })
+}

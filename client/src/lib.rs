@@ -1,0 +1,87 @@
+//! `shellphone`: parse the command line, ask the daemon, render its answer.
+
+mod cli;
+mod commands;
+mod demo;
+mod doctor;
+mod output;
+mod relay;
+mod render;
+mod setup;
+mod watch;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::CommandFactory;
+use clap::error::ErrorKind;
+use wire::connection::Client;
+
+use crate::cli::{Cli, Command};
+use crate::commands::{Context, board, connector, daemon, instructions, records, repos, settings};
+
+pub fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    // These run inside every prompt, so they come before the parser is even built.
+    let words: Vec<_> = arguments.iter().skip(1).take(3).map(|word| word.to_string_lossy()).collect();
+    match words.iter().map(|word| &**word).collect::<Vec<_>>()[..] {
+        [shellphone_hook::STATUS_LINE] => shellphone_hook::run(shellphone_hook::STATUS_LINE),
+        ["hook", event, ..] if !event.starts_with('-') => shellphone_hook::run(event),
+        _ => {}
+    }
+    let result = match cli::parse(arguments) {
+        Ok(cli) => run(cli),
+        Err(error) if error.kind() == ErrorKind::DisplayVersion => output::line(wire::version()),
+        Err(error) if !error.use_stderr() => error.print().map_err(Into::into),
+        Err(error) => Err(anyhow::anyhow!("{}", error.to_string().trim_start_matches("error: ").trim_end())),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("shellphone: {}", wire::text::printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> Result<()> {
+    let Some(command) = cli.command else { return Ok(Cli::command().print_help()?) };
+    let context = &Context { client: Client::from_environment()?, json: cli.json };
+    match command {
+        Command::Setup(options) => setup::setup(context, &options),
+        Command::Uninstall { dry_run } => setup::uninstall(context, dry_run),
+        Command::InstallHooks { path, global } => setup::install_hooks(context, path, global),
+        Command::Doctor => doctor::run(context),
+        Command::Demo => demo::run(),
+        Command::Init { path, name } => repos::init(context, path, name),
+        Command::Forget { repo } => repos::forget(context, repo),
+        Command::Rename { repo, name } => repos::rename(context, repo, name),
+        Command::Status(watching) => repos::status(context, &watching),
+        Command::Attach { repo, limit, watching } => repos::attach(context, repo, limit, &watching),
+        Command::Log(search) => repos::log(context, search),
+        Command::Send(send) => instructions::send(context, send),
+        Command::Inbox { repo, all, id } => instructions::inbox(context, repo, all, id),
+        Command::Ack { target, outcome, note } => instructions::ack(context, target, outcome, note),
+        Command::Cancel { target } => instructions::cancel(context, target),
+        Command::Digest(digest) => records::digest(context, digest),
+        Command::Survey { name, repo, .. } => records::survey(context, repo.or(name)),
+        Command::Manifest { repo, path } => records::manifest(context, path.or(repo)),
+        Command::Config(options) => settings::config(context, *options),
+        Command::Connect(options) => connector::connect(context, options),
+        Command::Token(command) => connector::token(context, command),
+        Command::Board(command) => board::run(context, command),
+        Command::Daemon(command) => daemon::run(context, command),
+        Command::Serve(options) => daemon::serve(context, options),
+        Command::Mcp => relay::run(&context.client),
+        Command::Prompt => Ok(shellphone_hook::run(shellphone_hook::STATUS_LINE)),
+        Command::Hook { event } => Ok(shellphone_hook::run(&event.unwrap_or_default())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "shellphone", &mut script);
+            output::raw(&script)
+        }
+        Command::Version => context.show(&serde_json::json!({"version": wire::version()}), |_| [wire::version()]),
+    }
+}

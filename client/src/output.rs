@@ -1,0 +1,93 @@
+//! Writing to stdout. Text goes through [`Row`], which no terminal escape survives.
+
+use std::io::{ErrorKind, Write};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Result;
+use serde::Serialize;
+use wire::text::printable;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tone {
+    Plain,
+    Heading,
+    Quiet,
+    Warning,
+    Urgent,
+}
+
+#[derive(Clone)]
+pub struct Row {
+    pub tone: Tone,
+    pub text: String,
+}
+
+impl Tone {
+    pub fn row(self, text: impl AsRef<str>) -> Row {
+        Row { tone: self, text: printable(text.as_ref()) }
+    }
+
+    fn style(self) -> Style {
+        match self {
+            Self::Plain => Style::new(),
+            Self::Heading => Style::new().bold(),
+            Self::Quiet => Style::new().dimmed(),
+            Self::Warning => AnsiColor::Yellow.on_default(),
+            Self::Urgent => AnsiColor::Red.on_default().bold(),
+        }
+    }
+}
+
+impl<T: AsRef<str>> From<T> for Row {
+    fn from(text: T) -> Self {
+        Tone::Plain.row(text)
+    }
+}
+
+/// Whoever read our output has stopped, as `head` does. That is no failure.
+#[derive(Debug)]
+pub struct ReaderGone;
+
+impl std::fmt::Display for ReaderGone {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("stdout was closed")
+    }
+}
+
+fn write(mut stream: impl Write, bytes: &[u8]) -> Result<()> {
+    match stream.write_all(bytes).and_then(|()| stream.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => anyhow::bail!(ReaderGone),
+        result => Ok(result?),
+    }
+}
+
+pub fn raw(bytes: &[u8]) -> Result<()> {
+    write(std::io::stdout().lock(), bytes)
+}
+
+pub fn rows(rows: impl IntoIterator<Item = impl Into<Row>>) -> Result<()> {
+    let colours = anstream::AutoStream::choice(&std::io::stdout()) != anstream::ColorChoice::Never;
+    let styled = |Row { tone, text }| {
+        let style = if colours { tone.style() } else { Style::new() };
+        format!("{style}{text}{style:#}\n")
+    };
+    raw(rows.into_iter().map(|row| styled(row.into())).collect::<String>().as_bytes())
+}
+
+pub fn line(text: impl AsRef<str>) -> Result<()> {
+    rows([text])
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    raw(wire::files::pretty_json(value)?.as_bytes())
+}
+
+/// For a stream of values.
+pub fn json_line(value: &impl Serialize) -> Result<()> {
+    raw((serde_json::to_string(value)? + "\n").as_bytes())
+}
+
+/// The columns of the terminal on stdout, if it is one.
+pub fn terminal_width() -> Option<usize> {
+    rustix::termios::tcgetwinsize(std::io::stdout()).ok().map(|size| size.ws_col.into()).filter(|&columns| columns > 0)
+}

@@ -1,0 +1,213 @@
+//! Named tokens and OAuth grants: what each may do, and the hashes that prove it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+use wire::access::{CreateToken, NewToken, Permissions, Scope, TokenInfo};
+use wire::text::now;
+
+use super::{Access, hash};
+use crate::caller::{Caller, Credential};
+use crate::random;
+use crate::store::{Store, json_rows};
+
+/// `last_used` is no finer than this, so that a busy token does not write on every call.
+const USE_PRECISION: SignedDuration = SignedDuration::from_mins(1);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Rights {
+    pub scopes: BTreeSet<Scope>,
+    pub repos: Option<Vec<PathBuf>>,
+    pub agent: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Grant {
+    pub name: String,
+    pub rights: Rights,
+    pub oauth: Option<OAuthClient>,
+    pub secrets: Vec<Secret>,
+    created: Timestamp,
+    last_used: Option<Timestamp>,
+    #[serde(skip)]
+    revoked: CancellationToken,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OAuthClient {
+    pub id: String,
+    pub name: String,
+    pub resource: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Secret {
+    pub hash: String,
+    pub is_refresh: bool,
+    pub expires: Option<Timestamp>,
+}
+
+impl Secret {
+    pub fn is_valid(&self) -> bool {
+        self.expires.is_none_or(|expires| Timestamp::now() < expires)
+    }
+}
+
+impl Grant {
+    pub fn new(name: String, rights: Rights, oauth: Option<OAuthClient>) -> Self {
+        Self {
+            name,
+            rights,
+            oauth,
+            secrets: Vec::new(),
+            created: now(),
+            last_used: None,
+            revoked: CancellationToken::new(),
+        }
+    }
+
+    /// Makes a token, and keeps only its hash.
+    pub fn issue(&mut self, is_refresh: bool, lifetime: Option<SignedDuration>) -> String {
+        let token = format!("shp_{}", random::token());
+        self.secrets.push(Secret {
+            hash: hash(&token),
+            is_refresh,
+            expires: lifetime.map(|life| Timestamp::now() + life),
+        });
+        token
+    }
+}
+
+#[derive(Default)]
+pub struct Grants {
+    by_name: BTreeMap<String, Grant>,
+    names_by_hash: HashMap<String, String>,
+}
+
+impl Grants {
+    pub async fn load(store: &Store) -> Result<Self> {
+        let mut grants = Self::default();
+        for grant in store.run(|database| json_rows::<Grant>(database, "SELECT data FROM grants", [])).await? {
+            grants.put(grant);
+        }
+        Ok(grants)
+    }
+
+    fn put(&mut self, grant: Grant) {
+        self.remove(&grant.name);
+        self.names_by_hash.extend(grant.secrets.iter().map(|secret| (secret.hash.clone(), grant.name.clone())));
+        self.by_name.insert(grant.name.clone(), grant);
+    }
+
+    fn remove(&mut self, name: &str) -> Option<Grant> {
+        let grant = self.by_name.remove(name)?;
+        grant.secrets.iter().for_each(|secret| drop(self.names_by_hash.remove(&secret.hash)));
+        Some(grant)
+    }
+
+    pub fn holding(&self, hash: &str, is_refresh: bool) -> Option<&Grant> {
+        let grant = self.by_name.get(self.names_by_hash.get(hash)?)?;
+        grant
+            .secrets
+            .iter()
+            .any(|secret| secret.hash == hash && secret.is_refresh == is_refresh && secret.is_valid())
+            .then_some(grant)
+    }
+
+    /// Changes memory now, and the disk by the time the result is ready.
+    pub fn save(&mut self, store: &Store, grant: Grant) -> impl Future<Output = Result<()>> + use<> {
+        let row = serde_json::to_string(&grant).map(|data| (grant.name.clone(), data));
+        self.put(grant);
+        store.run(|database| Ok(database.execute("INSERT OR REPLACE INTO grants VALUES (?, ?)", row?).map(drop)?))
+    }
+}
+
+impl Access {
+    pub(super) fn granted(&self, hash: &str, resource: &str) -> Option<Arc<Credential>> {
+        let mut grants = self.grants.lock();
+        let grant = grants
+            .holding(hash, false)
+            .filter(|grant| grant.oauth.as_ref().is_none_or(|oauth| oauth.resource == resource))?;
+        let Rights { scopes, repos, agent } = grant.rights.clone();
+        let label = format!("{} {}", if grant.oauth.is_some() { "OAuth grant" } else { "token" }, grant.name);
+        let credential = Credential { label, scopes, repos, agent, revoked: grant.revoked.clone() };
+        if grant.last_used.is_none_or(|last| now().duration_since(last) >= USE_PRECISION) {
+            let used = Grant { last_used: Some(now()), ..grant.clone() };
+            drop(grants.save(&self.store, used));
+        }
+        Some(Arc::new(credential))
+    }
+
+    pub(super) async fn rights(&self, owner: &Caller, permissions: Permissions) -> Result<Rights> {
+        let mut repos = Vec::new();
+        for name in &permissions.repos {
+            repos.push(self.repos.find(owner, name).await?.entry.path.clone());
+        }
+        let scopes = match permissions.scopes {
+            none if none.is_empty() && permissions.agent.is_some() => [Scope::Board].into(),
+            none if none.is_empty() => [Scope::Read, Scope::Steer].into(),
+            scopes => scopes,
+        };
+        Ok(Rights { scopes, repos: Some(repos).filter(|repos| !repos.is_empty()), agent: permissions.agent })
+    }
+
+    pub async fn create_token(&self, owner: &Caller, call: CreateToken) -> Result<NewToken> {
+        let is_plain = |character: char| character.is_alphanumeric() || "-_.".contains(character);
+        ensure!(
+            (1..=64).contains(&call.name.len()) && call.name.chars().all(is_plain),
+            "a token's name is 1 to 64 letters, digits, `-`, `_` or `.`"
+        );
+        let mut grant = Grant::new(call.name, self.rights(owner, call.permissions).await?, None);
+        let (token, info) = (grant.issue(false, None), self.describe(&grant));
+        let saved = {
+            let mut grants = self.grants.lock();
+            ensure!(
+                !grants.by_name.contains_key(&grant.name),
+                "a token is already called {}; revoke it first",
+                grant.name
+            );
+            grants.save(&self.store, grant)
+        };
+        saved.await.inspect_err(|_| drop(self.grants.lock().remove(&info.name)))?;
+        Ok(NewToken { token, info })
+    }
+
+    /// Also ends the calls that are waiting with it.
+    pub async fn revoke(&self, name: &str) -> Result<()> {
+        let grant = self
+            .grants
+            .lock()
+            .remove(name)
+            .with_context(|| format!("no token is called {name:?}; see `shellphone token list`"))?;
+        grant.revoked.cancel();
+        let name = grant.name.clone();
+        let deleted =
+            self.store.run(|database| Ok(database.execute("DELETE FROM grants WHERE name = ?", [name]).map(drop)?));
+        // It would be back after a restart, so it stays listed, with nothing that opens it, to be revoked again.
+        deleted.await.inspect_err(|_| self.grants.lock().put(Grant { secrets: Vec::new(), ..grant }))
+    }
+
+    pub fn tokens(&self) -> Vec<TokenInfo> {
+        self.grants.lock().by_name.values().map(|grant| self.describe(grant)).collect()
+    }
+
+    fn describe(&self, grant: &Grant) -> TokenInfo {
+        let registry = self.repos.registry.get_or_last_good();
+        let name =
+            |path: &PathBuf| registry.at(path).map_or_else(|| path.display().to_string(), |entry| entry.name.clone());
+        TokenInfo {
+            name: grant.name.clone(),
+            client: grant.oauth.as_ref().map(|oauth| oauth.name.clone()),
+            scopes: grant.rights.scopes.clone(),
+            repos: grant.rights.repos.as_ref().map(|repos| repos.iter().map(name).collect()),
+            agent: grant.rights.agent.clone(),
+            created: grant.created,
+            last_used: grant.last_used,
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The ways in. Each turns a request into one of the [`operations`] and renders its result.
+
+mod guard;
+pub mod listeners;
+mod markdown;
+mod mcp;
+mod oauth;
+mod operations;
+mod routes;
+mod schema;
+pub mod socket;
+mod streams;
+mod tools;

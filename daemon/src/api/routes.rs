@@ -1,0 +1,115 @@
+//! The HTTP routes.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get, post};
+use axum::{Json, Router};
+use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
+use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use wire::access::Scope;
+use wire::board::{EVERYONE, SendMessage};
+
+use super::guard::{Authenticated, Refusal, header_text, read_json, refuse};
+use super::mcp::Mcp;
+use super::oauth;
+use super::operations::execute;
+use crate::board::tied_name;
+use crate::daemon::Daemon;
+
+type McpService = StreamableHttpService<Mcp, NeverSessionManager>;
+
+pub fn router(daemon: &Arc<Daemon>) -> Router {
+    // Sessions go stale at a restart, tunnels buffer event streams, and rmcp's host list cannot change.
+    let config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .with_json_response(true)
+        .disable_allowed_hosts();
+    let server = Mcp::remote(daemon.clone());
+    let service = Arc::new(McpService::new(move || Ok(server.clone()), Arc::default(), config));
+    let mcp = any(move |caller, request| mcp(service, caller, request));
+    Router::new()
+        .route("/health", get(health))
+        .route("/mcp", mcp.clone())
+        .route("/mcp/", mcp)
+        .route("/notify", post(notify))
+        .merge(oauth::routes())
+        .fallback(async || refuse(StatusCode::NOT_FOUND, "nothing is here; MCP is at /mcp"))
+        .with_state(daemon.clone())
+}
+
+async fn health(State(daemon): State<Arc<Daemon>>, caller: Result<Authenticated, Refusal>) -> Json<Value> {
+    let mut health = json!({"ok": true, "service": "shellphone", "version": wire::version()});
+    if caller.is_ok_and(|Authenticated(caller)| caller.has_scope(Scope::Board))
+        && let (Some(health), Ok(Value::Object(counts))) = (health.as_object_mut(), daemon.board.counts().await)
+    {
+        health.extend(counts);
+    }
+    Json(health)
+}
+
+async fn mcp(
+    service: Arc<McpService>,
+    Authenticated(caller): Authenticated,
+    request: Request,
+) -> Result<Response, Refusal> {
+    if request.method() != Method::POST {
+        return Err(refuse(StatusCode::METHOD_NOT_ALLOWED, "this server keeps no sessions and no streams; use POST"));
+    }
+    let (mut parts, body) = request.into_parts();
+    let (bytes, IgnoredAny) = read_json(body).await?;
+    let revision =
+        header_text(&parts.headers, "mcp-protocol-version").map(|revision| wire::text::shorten(revision, 20));
+    parts.extensions.insert(caller);
+    let response = service.handle(Request::from_parts(parts, Body::from(bytes))).await;
+    if let Some(revision) = revision.filter(|_| response.status() == StatusCode::BAD_REQUEST) {
+        tracing::warn!(
+            "refused a malformed MCP request of revision {revision}; if its client mixes revisions, set maxProtocolVersion"
+        );
+    }
+    Ok(response.into_response())
+}
+
+#[derive(Deserialize)]
+struct Notice {
+    #[serde(alias = "recipient")]
+    to: Option<String>,
+    #[serde(alias = "sender")]
+    from: Option<String>,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    body: Value,
+    request_id: Option<String>,
+}
+
+async fn notify(
+    State(daemon): State<Arc<Daemon>>,
+    Authenticated(caller): Authenticated,
+    body: Body,
+) -> Result<Json<Value>, Refusal> {
+    caller.require(Scope::Board).map_err(|missing| refuse(StatusCode::FORBIDDEN, missing))?;
+    let (_, notice): (_, Notice) = read_json(body).await?;
+    let call = SendMessage {
+        sender: notice.from.or_else(|| tied_name(&caller)).unwrap_or_else(|| "notify".into()),
+        recipient: notice.to.unwrap_or_else(|| EVERYONE.into()),
+        body: if let Value::String(text) = notice.body { text } else { notice.body.to_string() },
+        kind: notice.kind,
+        request_id: notice.request_id,
+    };
+    let posted = execute(&daemon, &caller, call, std::future::pending::<()>()).await;
+    daemon.access.log_call(&caller, "/notify", None, posted.is_ok());
+    let posted = posted.map_err(|error| {
+        let is_ours = error.is::<crate::store::Unsaved>() || error.is::<super::operations::Leaving>();
+        refuse(
+            if is_ours { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::UNPROCESSABLE_ENTITY },
+            format!("{error:#}"),
+        )
+    })?;
+    Ok(Json(json!({"ok": true, "id": posted.id, "recipients": posted.recipients, "notes": posted.notes})))
+}

@@ -1,0 +1,162 @@
+//! The local calls that are more than a question and its answer.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use rmcp::ServiceExt;
+use serde_json::from_str;
+use tokio::sync::broadcast::error::RecvError;
+use wire::Call;
+use wire::admin::{OpenMcp, Serve};
+use wire::board::{WaitForMessage, WatchBoard};
+use wire::bridge::{ListRepos, WatchRepos, WatchState};
+use wire::hook::{Hook, HookReply};
+
+use super::mcp::Mcp;
+use super::operations::{self, Operation, abandonable, execute, measured};
+use super::socket::Line;
+use crate::bridge::hooks::{Answer, Output};
+use crate::bridge::wait_limit;
+use crate::caller::Caller;
+use crate::daemon::SETTLING;
+
+/// A hook ends itself well before this.
+const CONFIRMATION_PATIENCE: Duration = Duration::from_secs(3);
+
+pub async fn dispatch(line: &mut Line, name: &str, arguments: &str) -> Result<()> {
+    match name {
+        Hook::NAME => hook(line, from_str(arguments)?).await,
+        WatchRepos::NAME => {
+            Box::pin(watch(line, ListRepos::default(), from_str::<WatchRepos>(arguments)?.interval_s)).await
+        }
+        WatchState::NAME => {
+            let call: WatchState = from_str(arguments)?;
+            Box::pin(watch(line, call.state, call.interval_s)).await
+        }
+        WatchBoard::NAME => Box::pin(watch_board(line, from_str(arguments)?)).await,
+        WaitForMessage::NAME => Box::pin(wait_for_message(line, from_str(arguments)?)).await,
+        Serve::NAME => Box::pin(serve(line, from_str(arguments)?)).await,
+        _ => operations::dispatch(line, name, arguments).await,
+    }
+}
+
+/// Waits for `event`, unless the client or the daemon leaves first.
+async fn until<T>(line: &mut Line, event: impl Future<Output = Result<T>>) -> Result<T> {
+    let (daemon, caller) = (line.daemon.clone(), line.caller.clone());
+    abandonable(&daemon, &caller, line.confirmation(), event).await
+}
+
+async fn hook(line: &mut Line, hook: Hook) -> Result<()> {
+    let (daemon, caller) = (line.daemon.clone(), line.caller.clone());
+    let conversation = async {
+        let output = match measured(&daemon, Hook::NAME, daemon.bridge.hook(&caller, &hook)).await? {
+            Answer::Silence => None,
+            Answer::Print(output) => Some(output),
+            Answer::Hold(answer) => {
+                line.reply(HookReply::Hold).await?;
+                until(line, async { Ok(answer.await.ok()) }).await?.map(Output::from)
+            }
+        };
+        line.reply(output.as_ref().map_or(HookReply::Silence, |output| HookReply::Print(output.text.clone()))).await?;
+        let is_written =
+            output.is_some() && tokio::time::timeout(CONFIRMATION_PATIENCE, line.confirmation()).await == Ok(true);
+        Ok(output.filter(|_| is_written))
+    };
+    let (written, result) = match conversation.await {
+        Ok(written) => (written, Ok(())),
+        Err(error) => (None, Err(error)),
+    };
+    daemon.bridge.after_hook(&caller, written).await;
+    result
+}
+
+/// Sends `call`'s answer, and again each time that it changes.
+async fn watch<O: Operation + Clone>(line: &mut Line, call: O, interval_s: f64) -> Result<()> {
+    let (daemon, caller) = (line.daemon.clone(), line.caller.clone());
+    let (mut pulse, mut last) = (daemon.repos.watcher.pulse(), String::new());
+    loop {
+        pulse.mark_unchanged();
+        let reply = serde_json::value::to_raw_value(
+            &execute(&daemon, &caller, call.clone(), std::future::pending::<()>()).await?,
+        )?;
+        if reply.get() != last {
+            last = reply.get().to_owned();
+            line.reply(reply).await?;
+        }
+        // Time alone turns drifting into stale, and a scanned folder gives no event.
+        let is_scanned = daemon.repos.visible_to(&caller)?.iter().any(|repo| repo.project.is_scanned());
+        let tick = Duration::try_from_secs_f64(if is_scanned { interval_s.max(1.0) } else { 60.0 })?;
+        let change = async {
+            tokio::time::timeout(tick, pulse.changed()).await.ok();
+            tokio::time::sleep(SETTLING).await;
+            Ok(())
+        };
+        until(line, change).await?;
+    }
+}
+
+async fn watch_board(line: &mut Line, call: WatchBoard) -> Result<()> {
+    let board = line.daemon.board.clone();
+    let (mut posted, mut after, mut is_first) = (board.posted.subscribe(), call.after_id, true);
+    loop {
+        posted.mark_unchanged();
+        let messages = board.messages_after(after).await?;
+        after = messages.last().map(|message| message.id).or(after).or(Some(0));
+        if messages.is_empty() && !std::mem::take(&mut is_first) {
+            until(line, async { Ok(posted.changed().await?) }).await?;
+        } else {
+            line.reply(messages).await?;
+        }
+    }
+}
+
+/// On the socket, mail counts as read only once the client has printed it.
+async fn wait_for_message(line: &mut Line, call: WaitForMessage) -> Result<()> {
+    let (daemon, caller) = (line.daemon.clone(), line.caller.clone());
+    let read = daemon.board.read(&caller, call.read, wait_limit(call.timeout_s));
+    let handed = until(line, measured(&daemon, WaitForMessage::NAME, read)).await?;
+    line.reply(&handed.mail).await?;
+    if line.confirmation().await {
+        handed.keep();
+    }
+    Ok(())
+}
+
+async fn serve(line: &mut Line, call: Serve) -> Result<()> {
+    let daemon = line.daemon.clone();
+    let mut log = daemon.log.0.subscribe();
+    let (address, hold) = daemon.listeners.hold(&daemon, call).await?;
+    let follow = async {
+        line.reply(format!("http://{address}/mcp")).await?;
+        loop {
+            match until(line, async { Ok(log.recv().await) }).await? {
+                Ok(entry) => line.reply(entry).await?,
+                Err(RecvError::Lagged(missed)) => line.reply(format!("({missed} lines skipped)")).await?,
+                Err(RecvError::Closed) => return Ok(()),
+            }
+        }
+    };
+    let result = follow.await;
+    daemon.listeners.release(&daemon, hold).await;
+    result
+}
+
+pub fn is_mcp(name: &str) -> bool {
+    name == OpenMcp::NAME
+}
+
+pub async fn mcp(mut line: Line) {
+    if line.reply(()).await.is_ok() {
+        let server = Mcp::local(line.daemon, Caller { is_tool_call: true, ..line.caller });
+        let (hung_up, (reader, writer)) = (server.hung_up.clone(), tokio::io::split(line.stream));
+        // rmcp lets calls run on after the end of its input, and one that waits for mail would consume it.
+        let reader = tokio_util::io::InspectReader::new(reader, move |read: &[u8]| {
+            if read.is_empty() {
+                hung_up.cancel();
+            }
+        });
+        if let Ok(session) = server.serve((reader, writer)).await {
+            session.waiting().await.ok();
+        }
+    }
+}

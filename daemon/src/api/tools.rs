@@ -1,0 +1,217 @@
+//! The MCP tools: each is an operation, the scope that it needs, and its words for a model.
+
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Context, Result};
+use futures_util::future::BoxFuture;
+use rmcp::RoleServer;
+use rmcp::model::{MetaObject, ToolAnnotations};
+use rmcp::service::RequestContext;
+use schemars::JsonSchema;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+use wire::access::Scope::{self, Board, Read, Record, Steer};
+
+use super::operations::{Operation, execute};
+use super::{markdown, schema};
+use crate::caller::Caller;
+use crate::daemon::Daemon;
+
+pub struct Invocation<'a> {
+    pub daemon: &'a Arc<Daemon>,
+    pub caller: &'a Caller,
+    pub arguments: Value,
+    pub context: RequestContext<RoleServer>,
+    pub hung_up: &'a CancellationToken,
+}
+
+impl Invocation<'_> {
+    fn parse<O: Operation>(&mut self) -> Result<O> {
+        serde_path_to_error::deserialize(self.arguments.take()).context("the arguments are not valid")
+    }
+
+    async fn execute<O: Operation>(&self, call: O) -> Result<O::Reply> {
+        let gone =
+            futures_util::future::select(Box::pin(self.context.ct.cancelled()), Box::pin(self.hung_up.cancelled()));
+        execute(self.daemon, self.caller, call, gone).await
+    }
+}
+
+type Run = Box<dyn for<'a> Fn(Invocation<'a>) -> BoxFuture<'a, Result<String>> + Send + Sync>;
+
+pub struct Tool {
+    pub definition: rmcp::model::Tool,
+    /// Any one of them will do.
+    pub scopes: &'static [Scope],
+    pub run: Run,
+}
+
+#[derive(PartialEq)]
+enum Effect {
+    Reads,
+    Adds,
+    /// It replaces or withdraws something, which a client should have its user confirm.
+    Removes,
+}
+
+fn tool<O: Operation + JsonSchema + Clone + Sync>(
+    (name, title): (&'static str, &str),
+    (scopes, effect): (&'static [Scope], Effect),
+    description: &'static str,
+    render: fn(&O, O::Reply) -> String,
+) -> Tool {
+    let mut hints = ToolAnnotations::new().read_only(effect == Effect::Reads).open_world(false);
+    if effect != Effect::Reads {
+        hints = hints.destructive(effect == Effect::Removes);
+    }
+    let definition =
+        rmcp::model::Tool::new(name, description, schema::of::<O>()).with_title(title).with_annotations(hints);
+    let run: Run = Box::new(move |mut invocation| {
+        Box::pin(async move {
+            let call: O = invocation.parse()?;
+            Ok(render(&call, invocation.execute(call.clone()).await?))
+        })
+    });
+    Tool { definition, scopes, run }
+}
+
+impl Tool {
+    /// Our hooks name this tool, so Claude Code must not hide it behind a search.
+    fn always_loaded(mut self) -> Self {
+        let meta = [("anthropic/alwaysLoad".to_owned(), true.into())];
+        self.definition = self.definition.with_meta(MetaObject(meta.into_iter().collect()));
+        self
+    }
+}
+
+pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| bridge_tools().into_iter().chain(board_tools()).collect());
+
+fn bridge_tools() -> Vec<Tool> {
+    use Effect::*;
+    use markdown::bridge::*;
+    vec![
+        tool(
+            ("list_repos", "List repos"),
+            (&[Read], Reads),
+            "Where each of the user's repos stands now, with what needs the user first.",
+            repos,
+        ),
+        tool(
+            ("get_state", "Get a repo's state"),
+            (&[Read], Reads),
+            "One repo in full: how far it has drifted from its last digest, what it is, recent digests, open sessions and their questions.",
+            state,
+        ),
+        tool(
+            ("get_queue_status", "Check instructions"),
+            (&[Read], Reads),
+            "How far a repo's last ten instructions have come: queued, shown, given to a session, or replied to.",
+            queue,
+        ),
+        tool(
+            ("wait_for_reply", "Wait for a reply"),
+            (&[Read], Reads),
+            "Returns as soon as Claude Code replies to an instruction, or with its progress when the time is up.",
+            reply,
+        ),
+        tool(
+            ("search_history", "Search history"),
+            (&[Read], Reads),
+            "Finds past digests, decisions, instructions and replies across repos, newest first.",
+            history,
+        ),
+        tool(
+            ("send_instruction", "Send an instruction"),
+            (&[Steer], Adds),
+            "Queues an instruction for Claude Code in a repo, where it may change code. Confirm the text with the user first.",
+            sent,
+        ),
+        tool(
+            ("cancel_instruction", "Cancel an instruction"),
+            (&[Steer], Removes),
+            "Withdraws a pending instruction. It does not stop a session that already has it.",
+            cancelled,
+        ),
+        tool(
+            ("answer_question", "Answer a question"),
+            (&[Steer], Adds),
+            "Gives the user's answer to a question that get_state shows a session waiting on. Autonomous repos only.",
+            answered,
+        ),
+        tool(
+            ("record_digest", "Record a digest"),
+            (&[Record], Adds),
+            "Adds a short account of the work so far to the repo's ledger, for Claude Chat to read. No code, no secrets.",
+            digest,
+        )
+        .always_loaded(),
+        tool(
+            ("record_manifest", "Record the manifest"),
+            (&[Record], Adds),
+            "Writes what the project is, for a reader who has never seen it, in place of the last manifest.",
+            manifest,
+        ),
+        tool(
+            ("ack_instruction", "Reply to an instruction"),
+            (&[Record], Adds),
+            "Closes an instruction that you were given, and tells its sender how it went.",
+            acked,
+        )
+        .always_loaded(),
+    ]
+}
+
+fn board_tools() -> Vec<Tool> {
+    use Effect::*;
+    use markdown::board::*;
+    vec![
+        tool(
+            ("register_agent", "Join the board"),
+            (&[Board], Adds),
+            "Joins the agents' message board under a name. The name and its unread mail outlive your session.",
+            registered,
+        ),
+        tool(
+            ("send_message", "Send a message"),
+            (&[Board], Adds),
+            "Sends a message to one agent or to all. It is kept until it is read.",
+            posted,
+        ),
+        tool(
+            ("read_messages", "Read messages"),
+            (&[Board], Adds),
+            "Gives your unread messages, and marks them read.",
+            |_: &wire::board::ReadMessages, read| mail(&read),
+        ),
+        tool(
+            ("wait_for_message", "Wait for a message"),
+            (&[Board], Adds),
+            "Like read_messages, but waits until there is one. Call it again after a time-out.",
+            |_: &wire::board::WaitForMessage, read| mail(&read),
+        ),
+        tool(
+            ("update_status", "Update your status"),
+            (&[Board], Adds),
+            "Sets the status that other agents see beside your name.",
+            status,
+        ),
+        tool(
+            ("list_agents", "List agents"),
+            (&[Board], Reads),
+            "Who is on the board, their status, and when each was last seen.",
+            agents,
+        ),
+        tool(
+            ("get_board", "See the board"),
+            (&[Board], Reads),
+            "The agents and the latest messages, each with whether it was read. Marks nothing read.",
+            overview,
+        ),
+        tool(
+            ("get_thread", "See a thread"),
+            (&[Board], Reads),
+            "The latest messages between two agents. Marks nothing read.",
+            thread,
+        ),
+    ]
+}

@@ -1,0 +1,156 @@
+//! Who is on the board, and waking those who asked for it.
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use rusqlite::{Connection, Row, params};
+use wire::board::{Agent, ForgetAgent, RegisterAgent, Registered, UpdateStatus};
+use wire::text::shorten;
+
+use super::{Board, check_own_name, seconds_now};
+use crate::caller::Caller;
+
+const MAX_AGENTS: u32 = 10_000;
+const MAX_FIELD_CHARS: usize = 500;
+const COLUMNS: &str = "name, role, workspace, status, last_seen, unread, registered";
+
+fn agent(row: &Row) -> rusqlite::Result<Agent> {
+    Ok(Agent {
+        name: row.get(0)?,
+        role: row.get(1)?,
+        workspace: row.get(2)?,
+        status: row.get(3)?,
+        last_seen: row.get::<_, Option<i64>>(4)?.and_then(|seconds| Timestamp::from_second(seconds).ok()),
+        unread: row.get::<_, u32>(5)? as usize,
+        registered: row.get(6)?,
+        waiting: false,
+        wake: false,
+    })
+}
+
+/// Makes sure that `name` has a row.
+pub fn ensure_mailbox(database: &Connection, name: &str) -> Result<()> {
+    if database.prepare_cached("INSERT OR IGNORE INTO agents (name) VALUES (?)")?.execute([name])? > 0 {
+        let count: u32 = database.query_row("SELECT count(*) FROM agents", [], |row| row.get(0))?;
+        ensure!(count <= MAX_AGENTS, "the board has {MAX_AGENTS} names, the limit; `shellphone board forget` some");
+    }
+    Ok(())
+}
+
+/// Up to three registered names that `name` might be a slip for.
+pub fn near_names(database: &Connection, name: &str) -> Result<Vec<String>> {
+    let mut names = database.prepare_cached("SELECT name FROM agents WHERE registered")?;
+    let wanted = name.to_lowercase();
+    let mut near = Vec::new();
+    for other in names.query_map([], |row| row.get::<_, String>(0))? {
+        let (other, lower) = other.map(|other| (other.clone(), other.to_lowercase()))?;
+        let distance = strsim::damerau_levenshtein(&wanted, &lower);
+        if distance <= 2 || lower.contains(&wanted) || wanted.contains(&lower) {
+            near.push((distance, other));
+        }
+    }
+    near.sort();
+    Ok(near.into_iter().take(3).map(|(_, name)| name).collect())
+}
+
+impl Board {
+    pub(super) async fn restore_sleepers(&self) -> Result<()> {
+        let stored = self.store.run(|database| {
+            let mut rows = database.prepare("SELECT name, wake, unread FROM agents WHERE wake IS NOT NULL")?;
+            let rows = rows.query_map([], |row| <(String, String, u32)>::try_from(row))?;
+            Ok(rows.collect::<Result<Vec<_>, _>>()?)
+        });
+        for (name, process, unread) in stored.await? {
+            self.sleepers.lock().insert(name.clone(), serde_json::from_str(&process)?);
+            if unread > 0 {
+                self.wake(&name);
+            }
+        }
+        Ok(())
+    }
+
+    /// Rings the session of an agent that asked for it. Gives the reason when that is not possible.
+    pub(super) fn wake(&self, name: &str) -> Option<String> {
+        let process = self.sleepers.lock().get(name).cloned()?;
+        self.bridge.knock(&process, name).err().map(|why| format!("{name} was not woken: {why}"))
+    }
+
+    fn with_presence(&self, mut agent: Agent) -> Agent {
+        agent.waiting = self.waiters.lock().contains_key(&agent.name);
+        agent.wake = self.sleepers.lock().get(&agent.name).is_some_and(|process| process.is_alive());
+        agent
+    }
+
+    /// Registers `name` and sets those of `fields` that are given.
+    async fn save_agent(
+        &self,
+        name: String,
+        fields: [Option<String>; 3],
+        wake: Option<Option<String>>,
+    ) -> Result<Agent> {
+        let [role, workspace, status] = fields.map(|text| text.map(|text| shorten(&text, MAX_FIELD_CHARS)));
+        let saved = self.store.run(move |database| {
+            ensure_mailbox(database, &name)?;
+            let update = format!(
+                "UPDATE agents SET registered = 1, last_seen = ?, role = coalesce(?, role), workspace = coalesce(?, workspace),
+                 status = coalesce(?, status), wake = iif(?, ?, wake) WHERE name = ? RETURNING {COLUMNS}"
+            );
+            let values = params![seconds_now(), role, workspace, status, wake.is_some(), wake.flatten(), name];
+            Ok(database.prepare_cached(&update)?.query_row(values, agent)?)
+        });
+        saved.await
+    }
+
+    pub async fn register(&self, caller: &Caller, call: RegisterAgent) -> Result<Registered> {
+        check_own_name(caller, &call.name)?;
+        let asked = call.wake.filter(|&wake| wake).map(|_| self.bridge.wakeable(caller));
+        let wake_refused = asked.as_ref().and_then(|asked| asked.as_ref().err()).map(ToString::to_string);
+        let process = asked.and_then(Result::ok);
+        let stored = call.wake.map(|_| process.as_ref().map(serde_json::to_string).transpose()).transpose()?;
+        let agent = self.save_agent(call.name.clone(), [call.role, call.workspace, None], stored).await?;
+        match process {
+            Some(process) => drop(self.sleepers.lock().insert(call.name, process)),
+            None if call.wake.is_some() => drop(self.sleepers.lock().remove(&call.name)),
+            None => {}
+        }
+        Ok(Registered { agent: self.with_presence(agent), wake_refused })
+    }
+
+    pub async fn update_status(&self, caller: &Caller, call: UpdateStatus) -> Result<Agent> {
+        check_own_name(caller, &call.agent)?;
+        Ok(self.with_presence(self.save_agent(call.agent, [None, None, Some(call.status)], None).await?))
+    }
+
+    /// It gets no more broadcasts. Its unread mail stays, for whoever reads under that name.
+    pub async fn forget(&self, call: ForgetAgent) -> Result<()> {
+        self.sleepers.lock().remove(&call.name);
+        let forgotten = self.store.run(move |database| {
+            let known =
+                database.execute("UPDATE agents SET registered = 0, wake = NULL WHERE name = ?", [&call.name])?;
+            database.execute("DELETE FROM agents WHERE name = ? AND unread = 0", [&call.name])?;
+            (known > 0).then_some(()).with_context(|| format!("no agent is called {:?}", call.name))
+        });
+        forgotten.await
+    }
+
+    /// The most recently seen first.
+    pub async fn agents(&self, caller: &Caller) -> Result<Vec<Agent>> {
+        let all = self.store.run(|database| {
+            let query =
+                format!("SELECT {COLUMNS} FROM agents WHERE registered OR unread > 0 ORDER BY last_seen DESC, name");
+            Ok(database.prepare_cached(&query)?.query_map([], agent)?.collect::<Result<Vec<_>, _>>()?)
+        });
+        let for_caller =
+            |agent: Agent| Agent { workspace: agent.workspace.map(|place| caller.without_paths(&place)), ..agent };
+        Ok(all.await?.into_iter().map(|agent| for_caller(self.with_presence(agent))).collect())
+    }
+
+    pub async fn counts(&self) -> Result<serde_json::Value> {
+        let counted = self.store.run(|database| {
+            let query =
+                "SELECT total(registered), total(unread), (SELECT coalesce(max(id), 0) FROM messages) FROM agents";
+            Ok(database.prepare_cached(query)?.query_row([], |row| <(f64, f64, i64)>::try_from(row))?)
+        });
+        let (agents, unread, messages) = counted.await?;
+        Ok(serde_json::json!({"agents": agents as u64, "unread": unread as u64, "messages": messages}))
+    }
+}

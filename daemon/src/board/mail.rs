@@ -1,0 +1,139 @@
+//! Handing an agent its unread mail, once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use rusqlite::{Connection, OptionalExtension, params};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+use wire::board::{Mail, ReadMessages};
+
+use super::messages::{COLUMNS, message};
+use super::{Board, check_own_name, seconds_now};
+use crate::caller::Caller;
+
+const MAX_BATCH: usize = 100;
+/// Keeps a reply under the size at which Claude Code moves it to a file.
+const MAX_BATCH_BYTES: usize = 36_000;
+
+/// Mail on its way to a reader. Dropped before [`Self::keep`], it is unread again.
+pub struct Handed {
+    pub mail: Mail,
+    board: Arc<Board>,
+    agent: String,
+    newly_read: Vec<i64>,
+}
+
+impl Handed {
+    pub fn keep(mut self) -> Mail {
+        self.newly_read.clear();
+        std::mem::take(&mut self.mail)
+    }
+}
+
+impl Drop for Handed {
+    fn drop(&mut self) {
+        if self.newly_read.is_empty() {
+            return;
+        }
+        let (ids, agent, previous) =
+            (std::mem::take(&mut self.newly_read), self.agent.clone(), self.mail.previous.unzip());
+        self.board.store.run_later(move |database| {
+            let mut unread = database
+                .prepare_cached("UPDATE mail SET read = NULL WHERE message = ? AND agent = ? AND read IS NOT NULL")?;
+            let restored = ids.iter().map(|id| unread.execute(params![id, agent])).sum::<Result<usize, _>>()?;
+            let values = params![restored as i64, previous.0, previous.1, agent];
+            database.execute(
+                "UPDATE agents SET unread = unread + ?, handed_first = ?, handed_last = ? WHERE name = ?",
+                values,
+            )?;
+            Ok(())
+        });
+        // The store works in order, so whoever this wakes looks after the mail is back.
+        self.board.signal(&self.agent);
+    }
+}
+
+fn take(database: &Connection, agent: &str, after_id: Option<i64>) -> Result<(Mail, Vec<i64>)> {
+    let state = "SELECT unread, handed_first, handed_last FROM agents WHERE name = ?";
+    let state =
+        database.prepare_cached(state)?.query_row([agent], |row| <(u32, Option<i64>, Option<i64>)>::try_from(row));
+    let Some((unread, first, last)) = state.optional()? else { return Ok(Default::default()) };
+
+    // One agent's unread mail has an index of its own, which SQLite would pass over for the table's.
+    let ids = "SELECT message FROM mail INDEXED BY unread_mail WHERE agent = ?1 AND read IS NULL
+               UNION SELECT message FROM mail WHERE message > ?2 AND agent = ?1 ORDER BY message LIMIT ?3";
+    let query = format!("SELECT {COLUMNS} FROM messages WHERE id IN ({ids}) ORDER BY id");
+    let mut query = database.prepare_cached(&query)?;
+    let mut mark =
+        database.prepare_cached("UPDATE mail SET read = ? WHERE message = ? AND agent = ? AND read IS NULL")?;
+    let (mut messages, mut newly_read, mut bytes) = (Vec::new(), Vec::new(), 0);
+    for message in query.query_map(params![agent, after_id.unwrap_or(i64::MAX), MAX_BATCH as i64], message)? {
+        let message = message?;
+        bytes += message.body.len() + 200;
+        if bytes > MAX_BATCH_BYTES && !messages.is_empty() {
+            break;
+        }
+        messages.push(message);
+    }
+    for message in &mut messages {
+        newly_read.extend((mark.execute(params![seconds_now(), message.id, agent])? > 0).then_some(message.id));
+        message.read_by.push(agent.to_owned());
+    }
+    let update = "UPDATE agents SET last_seen = ?1, unread = unread - ?2, handed_first = coalesce(?3, handed_first),
+                  handed_last = coalesce(?4, handed_last) WHERE name = ?5 AND (?2 > 0 OR last_seen IS NOT ?1)";
+    let values = params![seconds_now(), newly_read.len() as i64, newly_read.first(), newly_read.last(), agent];
+    database.prepare_cached(update)?.execute(values)?;
+    let more = (unread as usize).saturating_sub(newly_read.len());
+    Ok((Mail { messages, more, previous: first.zip(last) }, newly_read))
+}
+
+/// Lists an agent as waiting for as long as it lives.
+struct Waiter<'a> {
+    board: &'a Board,
+    agent: &'a str,
+    signal: watch::Receiver<()>,
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        let mut waiters = self.board.waiters.lock();
+        if waiters.get(self.agent).is_some_and(|signal| signal.receiver_count() == 1) {
+            waiters.remove(self.agent);
+        }
+        // While the lock is held, so that two who leave together do not each count the other.
+        self.signal = watch::channel(()).1;
+    }
+}
+
+impl Board {
+    /// Tells those who wait as `agent` to look again. `false` when there are none.
+    pub(super) fn signal(&self, agent: &str) -> bool {
+        self.waiters.lock().get(agent).map(|signal| signal.send_replace(())).is_some()
+    }
+
+    pub async fn read(self: &Arc<Self>, caller: &Caller, call: ReadMessages, patience: Duration) -> Result<Handed> {
+        check_own_name(caller, &call.agent)?;
+        let deadline = Instant::now() + patience;
+        let signal =
+            self.waiters.lock().entry(call.agent.clone()).or_insert_with(|| watch::Sender::new(())).subscribe();
+        let mut waiter = Waiter { board: self, agent: &call.agent, signal };
+        loop {
+            let (board, agent, after_id) = (self.clone(), call.agent.clone(), call.after_id);
+            // The guard is made on the store's thread, so that it also covers a caller that is gone by then.
+            let handed = self.store.run(move |database| {
+                let (mail, newly_read) = take(database, &agent, after_id)?;
+                Ok(Handed { mail, board, agent, newly_read })
+            });
+            let handed = handed.await?;
+            if !handed.mail.messages.is_empty() || Instant::now() >= deadline {
+                if handed.mail.more == 0 {
+                    self.bridge.withdraw_knock(&call.agent);
+                }
+                return Ok(handed);
+            }
+            timeout_at(deadline, waiter.signal.changed()).await.ok();
+        }
+    }
+}

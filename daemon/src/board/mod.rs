@@ -1,0 +1,78 @@
+//! The board: durable mail between named agents.
+//!
+//! The database is the only queue. Memory holds just who is waiting, and who wants waking.
+
+mod agents;
+mod mail;
+mod messages;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use wire::board::EVERYONE;
+use wire::text::shorten;
+
+use crate::bridge::Bridge;
+use crate::caller::Caller;
+use crate::config::Config;
+use crate::json_file::JsonFile;
+use crate::process::Process;
+use crate::store::Store;
+
+const MAX_NAME_CHARS: usize = 64;
+
+pub struct Board {
+    config: Arc<JsonFile<Config>>,
+    store: Store,
+    bridge: Arc<Bridge>,
+    /// Signalled when mail for that name is on disk.
+    waiters: Mutex<HashMap<String, watch::Sender<()>>>,
+    /// The Claude Code process to wake for each name.
+    sleepers: Mutex<HashMap<String, Process>>,
+    pub posted: watch::Sender<()>,
+    pruned: Mutex<Option<jiff::Timestamp>>,
+}
+
+impl Board {
+    pub async fn start(config: Arc<JsonFile<Config>>, store: Store, bridge: Arc<Bridge>) -> Result<Arc<Self>> {
+        let board = Arc::new(Self {
+            config,
+            store,
+            bridge,
+            waiters: Mutex::default(),
+            sleepers: Mutex::default(),
+            posted: watch::Sender::new(()),
+            pruned: Mutex::default(),
+        });
+        board.restore_sleepers().await?;
+        Ok(board)
+    }
+}
+
+fn check_name(name: &str) -> Result<()> {
+    let is_plain = !name.is_empty() && shorten(name, MAX_NAME_CHARS) == name && !name.contains(['·', '→']);
+    ensure!(is_plain, "an agent's name is one line of 1 to {MAX_NAME_CHARS} characters");
+    ensure!(!name.eq_ignore_ascii_case(EVERYONE), "{EVERYONE:?} means everyone, and is no agent's name");
+    Ok(())
+}
+
+/// The one name that this caller's token is tied to.
+pub fn tied_name(caller: &Caller) -> Option<String> {
+    caller.credential.as_ref()?.agent.clone()
+}
+
+/// Refuses a name that is not the caller's to use.
+fn check_own_name(caller: &Caller, name: &str) -> Result<()> {
+    check_name(name)?;
+    match tied_name(caller) {
+        Some(own) if own != name => anyhow::bail!("this token may only act as the agent {own:?}"),
+        _ => Ok(()),
+    }
+}
+
+fn seconds_now() -> i64 {
+    jiff::Timestamp::now().as_second()
+}

@@ -1,0 +1,92 @@
+//! `config.json`.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Number, Value};
+use wire::access::Tunnel;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Config {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    pub host: String,
+    pub port: u16,
+    pub autonomous: bool,
+    pub allowed_hosts: Vec<String>,
+    pub auto_digest: bool,
+    pub stale_files: Amount,
+    pub stale_commits: Amount,
+    pub stale_minutes: Amount,
+    /// Whether a new session is told where the last one left off.
+    pub brief: bool,
+    /// A program and its arguments.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nudge: Vec<String>,
+    /// The most folders to watch. By default, a quarter of the user's inotify quota.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_watches: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public_url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tunnel: Option<Tunnel>,
+    /// OAuth redirects that are allowed beside the built-in ones.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub redirect_uris: Vec<String>,
+    pub access_token_seconds: u32,
+    pub refresh_grace_seconds: u32,
+    /// The newest MCP revision to offer, for a client that mixes two.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_protocol_version: Option<String>,
+    pub board_retention_days: Amount,
+    pub board_wake_budget: u32,
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            token: None,
+            host: "127.0.0.1".into(),
+            port: 7373,
+            autonomous: false,
+            allowed_hosts: vec!["127.0.0.1:7373".into(), "localhost:7373".into()],
+            auto_digest: true,
+            stale_files: Amount(5.into()),
+            stale_commits: Amount(2.into()),
+            stale_minutes: Amount(45.into()),
+            brief: true,
+            nudge: Vec::new(),
+            max_watches: None,
+            public_url: None,
+            tunnel: None,
+            redirect_uris: Vec::new(),
+            access_token_seconds: 3600,
+            refresh_grace_seconds: 120,
+            max_protocol_version: None,
+            board_retention_days: Amount(30.into()),
+            board_wake_budget: 25,
+            unknown: Map::new(),
+        }
+    }
+}
+
+/// A number that is not negative, written back as it was typed.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "Number")]
+pub struct Amount(Number);
+
+impl TryFrom<Number> for Amount {
+    type Error = String;
+
+    fn try_from(number: Number) -> Result<Self, String> {
+        let amount = Self(number);
+        if amount.get() < 0.0 { Err(format!("{} is below 0", amount.0)) } else { Ok(amount) }
+    }
+}
+
+impl Amount {
+    pub fn get(&self) -> f64 {
+        self.0.as_f64().unwrap_or_default()
+    }
+}

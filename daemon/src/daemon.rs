@@ -1,0 +1,124 @@
+//! The daemon's parts, and keeping them in step with the files in its home.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use wire::home::Home;
+
+use crate::access::Access;
+use crate::access::tunnel::Supervisor;
+use crate::api::listeners::Listeners;
+use crate::board::Board;
+use crate::bridge::Bridge;
+use crate::config::Config;
+use crate::json_file::JsonFile;
+use crate::logging::Log;
+use crate::process::blocking;
+use crate::random;
+use crate::repos::Repos;
+use crate::repos::watcher::Watcher;
+use crate::store::Store;
+use crate::telemetry::Telemetry;
+
+/// A burst of changes is looked at once, this long after it begins.
+pub const SETTLING: Duration = Duration::from_millis(40);
+
+pub struct Daemon {
+    pub home: Home,
+    pub log: Log,
+    pub config: Arc<JsonFile<Config>>,
+    pub store: Store,
+    pub repos: Arc<Repos>,
+    pub bridge: Arc<Bridge>,
+    pub board: Arc<Board>,
+    pub access: Arc<Access>,
+    pub listeners: Listeners,
+    pub tunnel: Supervisor,
+    pub telemetry: Telemetry,
+    /// The requests in flight, which a shutdown waits for.
+    pub requests: TaskTracker,
+    pub leaving: CancellationToken,
+}
+
+impl Daemon {
+    pub async fn start(home: Home, log: Log) -> Result<Arc<Self>> {
+        let config = Arc::new(JsonFile::<Config>::new(home.config()));
+        let store = Store::open(&home.data().join("shellphone.db"))?;
+        let watcher = Watcher::start(&home, config.get_or_last_good().max_watches)?;
+        let repos = Repos::new(&home, store.clone(), watcher)?;
+        let bridge = Bridge::start(config.clone(), repos.clone(), store.clone()).await?;
+        let daemon = Arc::new(Self {
+            board: Board::start(config.clone(), store.clone(), bridge.clone()).await?,
+            access: Access::start(repos.clone(), store.clone()).await?,
+            listeners: Listeners::new()?,
+            tunnel: Supervisor::new(),
+            telemetry: Telemetry::new(),
+            requests: TaskTracker::new(),
+            leaving: CancellationToken::new(),
+            home,
+            log,
+            config,
+            store,
+            repos,
+            bridge,
+        });
+        daemon.apply_config().await;
+        Ok(daemon)
+    }
+
+    /// Brings the token, the HTTP listener and the tunnel in line with `config.json`.
+    pub async fn apply_config(self: &Arc<Self>) {
+        if self.config.get().is_ok_and(|config| config.token.is_none()) {
+            let file = self.config.clone();
+            let add_token = |config: &mut Config| Ok(config.token.get_or_insert_with(random::token).len());
+            if let Err(error) = blocking(move || file.update(add_token)).await {
+                tracing::warn!("{error:#}");
+            }
+        }
+        let address = self.listeners.settle(self).await;
+        let config = self.config.get_or_last_good();
+        self.access.follow_config_token(&config);
+        self.tunnel.settle(&config, address.ok().map(|address| address.port()));
+    }
+
+    /// Acts on what people edit by hand. Returns once the home is gone, as a scratch one soon is.
+    pub async fn follow_changes(self: &Arc<Self>, lock: &File) {
+        let mut pulse = self.repos.watcher.pulse();
+        let (mut config, mut registry, mut _warming) = (self.config.get().ok(), Arc::default(), None);
+        loop {
+            tokio::time::sleep(SETTLING).await;
+            pulse.mark_unchanged();
+            if lock.metadata().is_ok_and(|lock| lock.nlink() == 0) {
+                return;
+            }
+            let latest = self.config.get().ok();
+            if latest.as_ref().map(Arc::as_ptr) != config.as_ref().map(Arc::as_ptr) {
+                config = latest;
+                self.apply_config().await;
+            }
+            let latest = self.repos.registry.get_or_last_good();
+            if !Arc::ptr_eq(&latest, &registry) {
+                registry = latest;
+                self.repos.release_forgotten(&registry);
+                let bridge = self.bridge.clone();
+                _warming = Some(AbortOnDropHandle::new(tokio::spawn(async move { bridge.warm_up().await })));
+            }
+            self.bridge.ring_all().await;
+            pulse.changed().await.ok();
+        }
+    }
+
+    pub async fn drain(&self) {
+        self.leaving.cancel();
+        self.requests.close();
+        self.requests.wait().await;
+        self.tunnel.settle(&Config::default(), None);
+        // Whatever was queued without being awaited is ahead of this.
+        self.store.run(|_| Ok(())).await.ok();
+    }
+}

@@ -1,0 +1,111 @@
+//! Finds keys and tokens by their shape, and replaces them visibly.
+
+use std::sync::LazyLock;
+
+use regex::bytes::{Captures, Regex, RegexBuilder};
+
+pub(super) struct Kind {
+    pub name: &'static str,
+    /// Its one group is the secret.
+    pattern: &'static str,
+    /// In two halves, so that no secret scanner takes this file for a leak.
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub example: [&'static str; 2],
+}
+
+pub(super) const KINDS: &[Kind] = &[
+    Kind {
+        name: "private key",
+        pattern: r"(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z ]*-----|\z))",
+        example: ["-----BEGIN OPENSSH PRI", "VATE KEY-----\nb3Blbg\n-----END OPENSSH PRIVATE KEY-----"],
+    },
+    Kind {
+        name: "API key",
+        pattern: r"\b(sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|whsec_\w{20,}|AIza[\w-]{35}|SG\.[\w-]{16,}\.[\w-]{16,})",
+        example: ["sk-ant-", "api03-Qm9vZ2llV29vZ2ll_0123456789"],
+    },
+    Kind {
+        name: "token",
+        pattern: r"\b(gh[pousr]_\w{30,}|github_pat_\w{22,}|glpat-[\w-]{20,}|xox[a-z]-[\w-]{10,}|(?:npm|hf)_[[:alnum:]]{30,}|pypi-[\w-]{50,}|tskey-[\w-]{20,}|shp_[\w-]{43})",
+        example: ["ghp_", "0123456789abcdefghijABCDEFGHIJ012345"],
+    },
+    Kind { name: "AWS key", pattern: r"\b((?:AKIA|ASIA)[A-Z0-9]{16})\b", example: ["AKIA", "QWERTYUIOP123456"] },
+    Kind {
+        name: "JWT",
+        pattern: r"\b(eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,})",
+        example: ["eyJhbGciOiJIUzI1NiJ9.", "eyJzdWIiOiIxMjM0In0.c2lnbmF0dXJl"],
+    },
+    Kind {
+        name: "webhook",
+        pattern: r"https://(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{20,})",
+        example: ["https://hooks.slack.com/services/", "T0123/B0123/abcdefghij0123456789"],
+    },
+    Kind {
+        name: "password",
+        pattern: r"\w://[^\s:/@]*:([^\s/@]{3,})@",
+        example: ["postgres://app:", "hunter2@db/app"],
+    },
+    Kind {
+        name: "credential",
+        pattern: r#"(?i:bearer +|(?:password|passwd|secret|token|(?:api|access|secret)[_-]?key)["']? ?[:=] ?["']?)([\w+/~!@#%^&*-][\w+/=.~!@#%^&*-]{6,}[\w+/=!])"#,
+        example: ["DB_PASSWORD=", "c0rrect-horse"],
+    },
+];
+
+static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
+    let any = KINDS.iter().map(|kind| kind.pattern).collect::<Vec<_>>().join("|");
+    RegexBuilder::new(&any).unicode(false).build().expect("the patterns are tested")
+});
+
+/// Whether a match is only a word, a reference or a stand-in for a secret.
+fn is_placeholder(kind: &Kind, secret: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(secret).to_lowercase();
+    let stands_in = text.starts_with(['$', '<', '{', '*', '['])
+        || ["xxxx", "your", "changeme"].iter().any(|word| text.contains(word));
+    let is_words = !secret.iter().any(u8::is_ascii_digit) && text.as_bytes() == secret;
+    let is_name = secret.iter().all(|byte| byte.is_ascii_uppercase() || *byte == b'_');
+    match kind.name {
+        "private key" => false,
+        "password" => stands_in || ["password", "pass", "secret"].contains(&&*text),
+        "credential" => stands_in || is_name || !secret.iter().any(u8::is_ascii_digit),
+        _ => stands_in || is_words,
+    }
+}
+
+/// Replaces secrets, and counts them.
+pub struct Redactor<'a> {
+    /// Values known to be secret, whatever their shape.
+    known: Vec<&'a str>,
+    pub replaced: usize,
+}
+
+impl<'a> Redactor<'a> {
+    pub fn new(known: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { known: known.into_iter().filter(|secret| secret.len() >= 8).collect(), replaced: 0 }
+    }
+
+    pub fn redact(&mut self, text: &str) -> String {
+        let mut text = text.to_owned();
+        for secret in &self.known {
+            self.replaced += text.matches(secret).count();
+            text = text.replace(secret, "[redacted token]");
+        }
+        let redacted = PATTERN.replace_all(text.as_bytes(), |found: &Captures| {
+            let whole = found.get_match();
+            let secret = KINDS.iter().zip(found.iter().skip(1)).find_map(|(kind, group)| Some((kind, group?)));
+            let Some((kind, secret)) = secret.filter(|(kind, secret)| !is_placeholder(kind, secret.as_bytes())) else {
+                return whole.as_bytes().to_vec();
+            };
+            self.replaced += 1;
+            let bytes = text.as_bytes();
+            let label = format!("[redacted {}]", kind.name);
+            [&bytes[whole.start()..secret.start()], label.as_bytes(), &bytes[secret.end()..whole.end()]].concat()
+        });
+        String::from_utf8_lossy(&redacted).into_owned()
+    }
+}
+
+/// `text` without any secret that has a known shape.
+pub fn redact(text: &str) -> String {
+    Redactor::new([]).redact(text)
+}

@@ -1,0 +1,24 @@
+//! `shellphoned`: everything in shellphone that knows or decides. `docs/architecture.md` is the map.
+
+mod access;
+mod admin;
+mod api;
+mod board;
+mod bridge;
+mod caller;
+mod config;
+mod daemon;
+mod doctor;
+mod formats;
+mod json_file;
+mod lifecycle;
+mod logging;
+mod memory;
+mod process;
+mod random;
+mod repos;
+mod stamp;
+mod store;
+mod telemetry;
+
+pub use lifecycle::main;

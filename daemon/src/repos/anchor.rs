@@ -1,0 +1,105 @@
+//! What a checkout held when a digest was written, and where that is kept.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use bstr::{ByteSlice, ByteVec};
+use jiff::Timestamp;
+use rusqlite::params;
+use serde::{Deserialize, Serialize};
+
+use super::checkout::Checkout;
+use super::content::{Content, parse_hash};
+use crate::store::{Store, json_rows};
+
+/// Older digests anchor only after people delete the newer ones, and then their commit serves.
+const KEPT_PER_WORKTREE: u32 = 5;
+
+/// The point that drift is measured from.
+pub struct Anchor {
+    /// Equal for equal anchors.
+    pub key: String,
+    pub time: Timestamp,
+    pub branch: Option<String>,
+    pub commit: Option<String>,
+    /// Missing for a digest from another machine or from the TypeScript shellphone.
+    pub snapshot: Option<Snapshot>,
+}
+
+/// Paths are backslash-escaped, since they need not be UTF-8.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub commit: Option<String>,
+    /// Often outlives its commit, as after `commit --amend` and a prune.
+    pub tree: Option<String>,
+    /// No hash for a deleted file; a second where git would convert the file.
+    dirty: BTreeMap<String, Vec<String>>,
+    nested: BTreeMap<String, Snapshot>,
+}
+
+fn escape(path: &Path) -> String {
+    path.as_os_str().as_bytes().escape_bytes().to_string()
+}
+
+fn unescape(path: &str) -> PathBuf {
+    OsString::from_vec(Vec::unescape_bytes(path)).into()
+}
+
+impl Snapshot {
+    pub fn of(checkout: &Checkout) -> Self {
+        let hashes = |content: Content| {
+            let converted = (content.converted != content.raw).then_some(content.converted);
+            [content.raw].into_iter().chain(converted).map(|hash| hash.to_string()).collect()
+        };
+        Self {
+            commit: checkout.head.commit.map(|commit| commit.to_string()),
+            tree: checkout.head.tree.map(|tree| tree.to_string()),
+            dirty: checkout
+                .dirty
+                .iter()
+                .map(|(path, now)| (escape(path), now.content.map(hashes).unwrap_or_default()))
+                .collect(),
+            nested: checkout.nested.iter().map(|(path, nested)| (escape(path), Self::of(nested))).collect(),
+        }
+    }
+
+    pub fn dirty(&self) -> impl Iterator<Item = Result<(PathBuf, Option<Content>)>> {
+        self.dirty.iter().map(|(path, hashes)| {
+            let Some((raw, converted)) = hashes.first().zip(hashes.last()) else { return Ok((unescape(path), None)) };
+            Ok((unescape(path), Some(Content { raw: parse_hash(raw)?, converted: parse_hash(converted)? })))
+        })
+    }
+
+    pub fn nested(&self, path: &Path) -> Option<&Self> {
+        self.nested.get(&escape(path))
+    }
+
+    pub fn nested_paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.nested.keys().map(|path| unescape(path))
+    }
+
+    pub async fn save(self, store: &Store, repo: &Path, digest: &str, worktree: Option<&str>) -> Result<()> {
+        let (repo, digest, worktree) = (super::key(repo), digest.to_owned(), worktree.map(str::to_owned));
+        let saved = store.run(move |database| {
+            let row = params![repo, digest, worktree, serde_json::to_string(&self)?];
+            database.execute("INSERT INTO anchors (repo, digest, worktree, data) VALUES (?, ?, ?, ?)", row)?;
+            database.execute(
+                "DELETE FROM anchors WHERE rowid IN
+                 (SELECT rowid FROM anchors WHERE repo = ? AND worktree IS ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+                params![repo, worktree, KEPT_PER_WORKTREE],
+            )?;
+            Ok(())
+        });
+        saved.await
+    }
+
+    pub async fn load(store: &Store, repo: &Path, digest: &str) -> Result<Option<Self>> {
+        let key = (super::key(repo), digest.to_owned());
+        let found =
+            store.run(|database| json_rows(database, "SELECT data FROM anchors WHERE repo = ? AND digest = ?", key));
+        Ok(found.await?.pop())
+    }
+}

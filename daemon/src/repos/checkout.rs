@@ -1,0 +1,410 @@
+//! Which files of a working tree differ from its HEAD, kept true from the watcher's events.
+//!
+//! Paths are relative to the top of the checkout. A plain folder is a checkout with an empty HEAD,
+//! and a submodule or nested repository is a checkout of its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use git2::{ObjectFormat, ObjectType};
+
+use super::comparison::Comparison;
+use super::content::{self, Content, same};
+use super::git::{Git, Head};
+use super::git_dirs::GitDirs;
+use super::rules::{ATTRIBUTES_FILE, Conversion, IGNORE_FILE, Rules};
+use super::watcher::{Alarm, Subscription, Watcher};
+use super::{NOTES_FOLDER, remove_below};
+use crate::stamp::Stamp;
+
+const MAX_DIRTY_FILES: usize = 250_000;
+const MAX_NESTING: usize = 16;
+/// How long a checkout that could not be watched is scanned before watching is tried again.
+const BLIND_SPELL: Duration = Duration::from_secs(60);
+
+/// What every checkout of one worktree shares.
+#[derive(Clone)]
+pub struct Context {
+    pub watcher: Arc<Watcher>,
+    pub alarm: Alarm,
+    /// `SHELLPHONE_HOME`, which may lie inside a repo and is no part of it.
+    pub home: PathBuf,
+    pub depth: usize,
+}
+
+#[derive(Clone)]
+pub struct Dirty {
+    pub content: Option<Content>,
+    stamp: Option<Stamp>,
+}
+
+pub struct Checkout {
+    context: Context,
+    top: PathBuf,
+    pub scope: PathBuf,
+    pub git: Option<Git>,
+    pub head: Head,
+    pub siblings: Vec<(String, PathBuf)>,
+    subscription: Subscription,
+    blind_until: Option<Instant>,
+    rules: Rules,
+    /// The real folders that count. A path whose parent is not one of them does not exist for us.
+    folders: BTreeMap<PathBuf, ()>,
+    pub dirty: BTreeMap<PathBuf, Dirty>,
+    pub nested: BTreeMap<PathBuf, Checkout>,
+    pub comparison: Option<Comparison>,
+}
+
+impl Checkout {
+    /// Scans `folder`, hashing again only what `previous` cannot vouch for.
+    pub fn open(folder: &Path, dirs: Option<GitDirs>, context: &Context, previous: Option<Self>) -> Result<Self> {
+        ensure!(context.depth < MAX_NESTING, "repositories are nested more than {MAX_NESTING} deep");
+        let top = dirs.as_ref().map_or(folder, |dirs| &dirs.top).to_owned();
+        let scope = folder.strip_prefix(&top)?.to_owned();
+        let mut checkout = Self {
+            context: context.clone(),
+            git: dirs.map(|dirs| Git::new(dirs, scope.clone())),
+            top,
+            scope,
+            head: Head::default(),
+            siblings: Vec::new(),
+            subscription: Subscription::new(&context.watcher, &context.alarm),
+            blind_until: previous.as_ref().and_then(|old| old.blind_until).filter(|&until| until > Instant::now()),
+            rules: Rules::default(),
+            folders: BTreeMap::new(),
+            dirty: BTreeMap::new(),
+            nested: BTreeMap::new(),
+            comparison: None,
+        };
+        // A `.git` that is not yet a repository becomes one with no event that we would see.
+        if checkout.blind_until.is_some() || checkout.git.is_none() && folder.join(".git").exists() {
+            checkout.subscription.go_blind();
+        }
+        checkout.read_refs()?;
+        if let Some(git) = &mut checkout.git {
+            checkout.rules = Rules::of_repository(git, &checkout.subscription)?;
+        }
+        for above in checkout.scope.clone().ancestors().skip(1) {
+            checkout.subscription.watch(&checkout.top.join(above));
+            checkout.rules.add_ignore_file(&checkout.top, above);
+            checkout.rules.add_attributes(&checkout.top.join(above).join(ATTRIBUTES_FILE));
+        }
+        if checkout.scope != Path::new("") && checkout.rules.excludes(&checkout.scope, true) {
+            // As under a home folder that is a repository of dotfiles: git has no say here.
+            return Self::open(folder, None, context, previous);
+        }
+        checkout.scan(previous.filter(|old| old.top == checkout.top))?;
+        Ok(checkout)
+    }
+
+    fn scan(&mut self, mut previous: Option<Self>) -> Result<()> {
+        let mut suspects = BTreeSet::new();
+        let mut old_nested = previous.as_mut().map(|old| std::mem::take(&mut old.nested)).unwrap_or_default();
+        self.walk(self.scope.clone(), self.git.is_none().then_some(&mut suspects), &mut old_nested)?;
+        if let Some(git) = &self.git {
+            suspects.extend(git.status()?);
+            if !git.is_sparse() {
+                suspects.extend(git.overlooked()?);
+            }
+        }
+        if let Some(old) = &mut previous {
+            // Conversion may have changed, and with it what an unchanged file would commit as.
+            let keep = |dirty: &Dirty| dirty.stamp.is_some() && old.rules.conversion == self.rules.conversion;
+            suspects.extend(old.dirty.keys().cloned());
+            self.dirty = std::mem::take(&mut old.dirty).into_iter().filter(|(_, dirty)| keep(dirty)).collect();
+        }
+        self.examine(suspects)?;
+        if self.subscription.is_blind() && self.blind_until.is_none() {
+            self.blind_until = Some(Instant::now() + BLIND_SPELL);
+        }
+        Ok(())
+    }
+
+    pub fn is_watched(&self) -> bool {
+        !self.subscription.is_blind() && self.nested.values().all(Self::is_watched)
+    }
+
+    pub fn rest(&mut self) {
+        self.git.iter_mut().for_each(Git::rest);
+        self.nested.values_mut().for_each(Self::rest);
+    }
+
+    /// Catches up with the events since the last call. `false` when only a new scan can.
+    pub fn catch_up(&mut self) -> Result<bool> {
+        let changes = self.subscription.take();
+        let (mut touched, mut refs_moved, mut index_written) = (BTreeSet::new(), false, false);
+        for path in &changes.paths {
+            match self.meaning_of(path) {
+                Meaning::Nothing => {}
+                Meaning::Everything => return Ok(false),
+                Meaning::Refs => refs_moved = true,
+                Meaning::Index => index_written = true,
+                Meaning::Touched(path) => drop(touched.insert(path)),
+            }
+        }
+        if changes.everything {
+            return Ok(false);
+        }
+        let mut suspects = BTreeSet::new();
+        if refs_moved {
+            let before = self.head.clone();
+            self.read_refs()?;
+            if let Some(git) = self.git.as_mut().filter(|_| before != self.head) {
+                let Ok(changed) = git.tree_changes(before.tree, self.head.tree) else { return Ok(false) };
+                suspects.extend(changed.into_iter().map(|(path, _)| path));
+                self.comparison = None;
+            }
+        }
+        if let Some(git) = self.git.as_ref().filter(|_| index_written) {
+            if git.tracked_though_ignored()?.into_iter().collect::<BTreeSet<_>>() != self.rules.forced {
+                return Ok(false);
+            }
+            if git.is_sparse() {
+                suspects.extend(
+                    self.dirty.iter().filter(|(_, dirty)| dirty.content.is_none()).map(|(path, _)| path.clone()),
+                );
+            }
+        }
+        self.revisit(touched, &mut suspects)?;
+        self.examine(suspects)?;
+        for (path, mut nested) in std::mem::take(&mut self.nested) {
+            if !nested.catch_up()? {
+                nested = self.open_nested(&path, Some(nested))?;
+            }
+            self.nested.insert(path, nested);
+        }
+        Ok(true)
+    }
+
+    fn meaning_of(&self, path: &Path) -> Meaning {
+        let name = path.file_name().unwrap_or_default();
+        if let Some(dirs) = self.git.as_ref().map(|git| &git.dirs) {
+            if dirs.own.starts_with(path) || dirs.common.starts_with(path) {
+                return Meaning::Everything;
+            }
+            if let Some(inside) = [&dirs.own, &dirs.common].iter().find_map(|dir| path.strip_prefix(dir).ok()) {
+                let sets_rules =
+                    ["config", "config.worktree", "shallow", "info"].iter().any(|top| inside.starts_with(top));
+                return match () {
+                    () if path.extension().is_some_and(|extension| extension == "lock") => Meaning::Nothing,
+                    () if sets_rules => Meaning::Everything,
+                    () if path == dirs.own.join("index") => Meaning::Index,
+                    () => Meaning::Refs,
+                };
+            }
+        }
+        let Ok(path) = path.strip_prefix(&self.top) else { return Meaning::Everything };
+        let parent = path.parent().unwrap_or(path);
+        let is_above = self.scope.starts_with(parent);
+        let is_inside = self.folders.contains_key(parent);
+        match () {
+            () if self.scope.starts_with(path) || name == ".git" && is_above => Meaning::Everything,
+            () if name == ".git" => Meaning::Touched(parent.to_owned()),
+            () if (name == IGNORE_FILE || name == ATTRIBUTES_FILE) && (is_above || is_inside) => Meaning::Everything,
+            () if is_inside => Meaning::Touched(path.to_owned()),
+            () => Meaning::Nothing,
+        }
+    }
+
+    /// Watches git's own files, then reads HEAD and the list of worktrees.
+    fn read_refs(&mut self) -> Result<()> {
+        let Some(git) = &mut self.git else { return Ok(()) };
+        let (own, common) = (&git.dirs.own, &git.dirs.common);
+        let flat = ["", "info", "reftable"].into_iter().flat_map(|name| [own.join(name), common.join(name)]);
+        flat.collect::<BTreeSet<_>>().iter().for_each(|folder| self.subscription.watch(folder.components().as_path()));
+        for (top, depth) in [("refs/heads", usize::MAX), ("worktrees", 1)] {
+            let mut folders = vec![(common.join(top), depth)];
+            while let Some((folder, depth)) = folders.pop() {
+                self.subscription.watch(&folder);
+                let entries = folder.read_dir().into_iter().flatten().flatten();
+                let below = entries.filter(|entry| depth > 0 && entry.file_type().is_ok_and(|kind| kind.is_dir()));
+                folders.extend(below.map(|entry| (entry.path(), depth - 1)));
+            }
+        }
+        self.siblings = git.dirs.siblings();
+        self.head = git.head()?;
+        Ok(())
+    }
+
+    /// Forgets what lay at each touched path, and looks at what lies there now.
+    fn revisit(&mut self, touched: BTreeSet<PathBuf>, suspects: &mut BTreeSet<PathBuf>) -> Result<()> {
+        // All old watches go first: a moved folder has one watch under its old and its new name.
+        let mut old_nested = BTreeMap::new();
+        for path in &touched {
+            self.subscription.unwatch_below(&self.top.join(path));
+            self.rules.forget_below(path);
+            remove_below(&mut self.folders, path);
+            old_nested.extend(remove_below(&mut self.nested, path));
+            let below = self.dirty.range(path.clone()..).take_while(|(dirty, _)| dirty.starts_with(path));
+            suspects.extend(below.map(|(dirty, _)| dirty.clone()));
+        }
+        let nested_before = (old_nested.len(), self.nested.len());
+        if let Some(git) = &mut self.git {
+            let mut trees = git.trees(self.head.tree)?;
+            touched.iter().try_for_each(|path| trees.files_below(path, suspects))?;
+        }
+        for path in touched {
+            let is_reachable = path.parent().is_some_and(|parent| self.folders.contains_key(parent));
+            let is_folder = || self.top.join(&path).symlink_metadata().is_ok_and(|found| found.is_dir());
+            if is_reachable && !self.folders.contains_key(&path) && is_folder() && !self.skips_folder(&path) {
+                self.walk(path.clone(), Some(suspects), &mut old_nested)?;
+            }
+            suspects.insert(path);
+        }
+        if nested_before != (0, self.nested.len()) {
+            self.comparison = None;
+        }
+        Ok(())
+    }
+
+    fn skips_folder(&self, path: &Path) -> bool {
+        path.ends_with(".git")
+            || path.ends_with(NOTES_FOLDER)
+            || self.rules.excludes(path, true)
+            || self.top.join(path) == self.context.home
+    }
+
+    /// Watches and reads `start` and every folder below it that counts.
+    fn walk(
+        &mut self,
+        start: PathBuf,
+        mut files: Option<&mut BTreeSet<PathBuf>>,
+        old_nested: &mut BTreeMap<PathBuf, Self>,
+    ) -> Result<()> {
+        let mut waiting = vec![start];
+        while let Some(folder) = waiting.pop() {
+            let absolute = self.top.join(&folder).components().as_path().to_owned();
+            self.subscription.watch(&absolute);
+            let entries = absolute.read_dir().into_iter().flatten().flatten();
+            let entries: Vec<_> =
+                entries.map(|entry| (entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_dir()))).collect();
+            let holds = |wanted: &str| entries.iter().any(|(name, _)| name == wanted);
+            if folder != self.scope && holds(".git") {
+                // A linked worktree kept inside its repository has its own drift.
+                let own = self.git.as_ref().map(|git| &git.dirs.common);
+                if own.is_none() || GitDirs::at(&absolute).map(|dirs| dirs.common).as_ref() != own {
+                    let nested = self.open_nested(&folder, old_nested.remove(&folder))?;
+                    self.nested.insert(folder, nested);
+                }
+                continue;
+            }
+            if holds(IGNORE_FILE) {
+                self.rules.add_ignore_file(&self.top, &folder);
+            }
+            if holds(ATTRIBUTES_FILE) {
+                self.rules.add_attributes(&absolute.join(ATTRIBUTES_FILE));
+            }
+            for (name, is_folder) in entries {
+                match (is_folder, &mut files) {
+                    (true, _) => waiting.extend(Some(folder.join(name)).filter(|path| !self.skips_folder(path))),
+                    (false, Some(files)) => drop(files.insert(folder.join(name))),
+                    (false, None) => {}
+                }
+            }
+            self.folders.insert(folder, ());
+            let found = files.as_ref().map_or(0, |files| files.len());
+            ensure!(found <= 4 * MAX_DIRTY_FILES, "the folder holds too many files; list some in .gitignore");
+        }
+        Ok(())
+    }
+
+    fn open_nested(&self, path: &Path, previous: Option<Self>) -> Result<Self> {
+        let folder = self.top.join(path);
+        let context = Context { depth: self.context.depth + 1, ..self.context.clone() };
+        Self::open(&folder, GitDirs::at(&folder), &context, previous)
+    }
+
+    /// Whether a file at `path` is this checkout's to report.
+    pub fn counts(&self, path: &Path) -> bool {
+        path.starts_with(&self.scope)
+            && !path.iter().any(|name| name == NOTES_FOLDER || name == ".git")
+            && !path.ancestors().skip(1).any(|folder| self.nested.contains_key(folder))
+            && !self.rules.excludes(path, false)
+    }
+
+    /// Compares each suspect's content with HEAD's.
+    fn examine(&mut self, suspects: BTreeSet<PathBuf>) -> Result<()> {
+        let (suspects, others): (Vec<_>, Vec<_>) = suspects.into_iter().partition(|path| self.counts(path));
+        others.into_iter().for_each(|path| self.set(path, None));
+        if suspects.is_empty() {
+            return Ok(());
+        }
+        let (mut format, mut committed) = (ObjectFormat::Sha1, vec![None; suspects.len()]);
+        if let Some(git) = &mut self.git {
+            format = git.repository()?.object_format();
+            let mut trees = git.trees(self.head.tree)?;
+            let blobs = suspects.iter().map(|path| Ok(trees.entry(path, ObjectType::Blob)?.map(Content::from)));
+            committed = blobs.collect::<Result<_>>()?;
+        }
+        let present = |path: &Path| {
+            let found =
+                self.folders.contains_key(path.parent()?).then(|| self.top.join(path).symlink_metadata().ok())?;
+            found.filter(|found| found.is_file() || found.is_symlink())
+        };
+        let found: Vec<_> = suspects.iter().map(|path| present(path)).collect();
+        let new_files = found.iter().zip(&committed).filter(|(found, blob)| found.is_some() && blob.is_none()).count();
+        ensure!(new_files <= MAX_DIRTY_FILES, "over {MAX_DIRTY_FILES} files are untracked; list some in .gitignore");
+
+        let (mut now, mut unconverted) = (Vec::new(), Vec::new());
+        for ((path, found), committed) in suspects.iter().zip(found).zip(&committed) {
+            let stamp = found.as_ref().map(Stamp::of);
+            let known =
+                self.dirty.get(path).filter(|old| old.stamp.zip(stamp).is_some_and(|(old, new)| old.vouches_for(&new)));
+            let mut content = known.and_then(|known| known.content);
+            if let Some(found) = found.filter(|_| known.is_none()) {
+                let hashed = content::hash(&self.top.join(path), &found, format)?;
+                content = Some(hashed.blob.into());
+                let needed = if hashed.may_hold_carriage_return { Conversion::LineEnds } else { Conversion::Filters };
+                if hashed.is_convertible && self.rules.conversion >= needed && !same(content, *committed) {
+                    unconverted.push(now.len());
+                }
+            }
+            now.push(Dirty { content, stamp });
+        }
+        if let Some(git) = &self.git {
+            for batch in unconverted.chunks(200) {
+                let paths: Vec<_> = batch.iter().map(|&at| suspects[at].clone()).collect();
+                for (&at, hash) in batch.iter().zip(git.hash_as_committed(&paths)?) {
+                    let converted = content::parse_hash(&hash)?;
+                    now[at].content.iter_mut().for_each(|content| content.converted = converted);
+                }
+            }
+            // Only git knows whether a missing file was deleted or lies outside a sparse checkout.
+            let is_missing = |at: &usize| now[*at].content.is_none() && committed[*at].is_some();
+            let missing: Vec<usize> = (0..now.len()).filter(is_missing).collect();
+            if !missing.is_empty() && git.is_sparse() {
+                let changed: BTreeSet<_> = git.status()?.into_iter().collect();
+                missing
+                    .into_iter()
+                    .filter(|&at| !changed.contains(&suspects[at]))
+                    .for_each(|at| now[at].content = committed[at]);
+            }
+        }
+        for ((path, now), committed) in suspects.into_iter().zip(now).zip(committed) {
+            self.set(path, Some(now).filter(|now| !same(now.content, committed)));
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, path: PathBuf, dirty: Option<Dirty>) {
+        if let Some(comparison) = &mut self.comparison {
+            comparison.update(&path, dirty.as_ref().map(|dirty| dirty.content));
+        }
+        match dirty {
+            Some(dirty) => self.dirty.insert(path, dirty),
+            None => self.dirty.remove(&path),
+        };
+    }
+}
+
+/// What an event calls for.
+enum Meaning {
+    Nothing,
+    Touched(PathBuf),
+    Refs,
+    Index,
+    Everything,
+}

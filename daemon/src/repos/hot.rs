@@ -1,0 +1,96 @@
+//! State that mirrors files: read from memory while its watches are quiet, and otherwise brought up
+//! to date on a blocking thread, so that a slow disk holds up only those who ask about it.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::{Instant, timeout_at};
+
+use super::watcher::Alarm;
+
+pub trait Mirror: Send + 'static {
+    fn refresh(&mut self);
+    /// Whether a quiet alarm proves that nothing changed. It must not block.
+    fn is_watched(&self) -> bool;
+}
+
+pub struct Hot<M> {
+    alarm: Alarm,
+    mirror: Arc<tokio::sync::Mutex<M>>,
+    busy_since: Arc<Mutex<Option<Instant>>>,
+}
+
+impl<M: Mirror> Hot<M> {
+    pub fn new(create: impl FnOnce(&Alarm) -> M) -> Self {
+        let alarm = Alarm::new(true.into());
+        Self { mirror: Arc::new(create(&alarm).into()), alarm, busy_since: Arc::default() }
+    }
+
+    /// `recall`'s answer if memory has a current one, else `work`'s.
+    pub async fn read<R: Send + 'static>(
+        &self,
+        patience: Duration,
+        recall: impl FnOnce(&M) -> Option<R>,
+        work: impl FnOnce(&mut M) -> R + Send + 'static,
+    ) -> Result<R> {
+        // Work that has already taken too long is not waited for again by each new caller.
+        let deadline = self.busy_since.lock().unwrap_or_else(Instant::now) + patience;
+        let answer = async {
+            let mirror = self.mirror.clone().lock_owned().await;
+            let is_current = !self.alarm.load(Ordering::SeqCst) && mirror.is_watched();
+            match is_current.then(|| recall(&mirror)).flatten() {
+                Some(answer) => Ok(answer),
+                None => self.work_on(mirror, work).await,
+            }
+        };
+        timeout_at(deadline, answer).await.ok().context("still reading the folder, which is large or slow")?
+    }
+
+    /// Waits as long as it takes once `work` has begun, since giving up would leave its effect unknown.
+    pub async fn write<R: Send + 'static>(&self, work: impl FnOnce(&mut M) -> R + Send + 'static) -> Result<R> {
+        let mirror = tokio::time::timeout(Duration::from_secs(30), self.mirror.clone().lock_owned()).await;
+        self.work_on(mirror.ok().context("the folder does not answer; is its disk mounted?")?, work).await
+    }
+
+    async fn work_on<R: Send + 'static>(
+        &self,
+        mut mirror: OwnedMutexGuard<M>,
+        work: impl FnOnce(&mut M) -> R + Send + 'static,
+    ) -> Result<R> {
+        let (alarm, busy_since) = (self.alarm.clone(), self.busy_since.clone());
+        let task = tokio::task::spawn_blocking(move || {
+            *busy_since.lock() = Some(Instant::now());
+            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                if alarm.swap(false, Ordering::SeqCst) || !mirror.is_watched() {
+                    mirror.refresh();
+                }
+                work(&mut mirror)
+            }));
+            *busy_since.lock() = None;
+            alarm.fetch_or(result.is_err(), Ordering::SeqCst);
+            result.ok().context("internal error; see `shellphone daemon logs`")
+        });
+        task.await?
+    }
+
+    /// Whether every read has to go to the disk.
+    pub fn is_scanned(&self) -> bool {
+        self.peek(|mirror| !mirror.is_watched()).unwrap_or(false)
+    }
+
+    /// Looks at the mirror as it is, unless it is being worked on.
+    pub fn peek<R>(&self, look: impl FnOnce(&M) -> R) -> Option<R> {
+        self.mirror.try_lock().ok().map(|mirror| look(&mirror))
+    }
+}
+
+/// Which folder a path leads to. Renaming an ancestor or mounting over one changes it with no event.
+pub fn identity(folder: &Path) -> Option<(u64, u64)> {
+    folder.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}

@@ -1,0 +1,295 @@
+//! One notify watcher for the whole daemon, and the barrier that makes its silence mean something.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::Result;
+use notify::event::ModifyKind;
+use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+use wire::home::Home;
+
+use crate::stamp::Stamp;
+
+/// Markers are used in turn, so that the late event of one barrier is not taken for the next one's.
+const MARKERS: u64 = 8;
+const BARRIER_PATIENCE: Duration = Duration::from_millis(300);
+/// Past this many, a scan is cheaper than visiting each path.
+const MAX_CHANGED_PATHS: usize = 20_000;
+
+pub struct Watcher {
+    /// `None` when the user has no inotify instance left. Everything is then scanned.
+    backend: Mutex<Option<RecommendedWatcher>>,
+    routes: Arc<Routes>,
+    pub budget: usize,
+    has_run_out: AtomicBool,
+    barriers_begun: AtomicU64,
+    last_barrier: tokio::sync::Mutex<u64>,
+    /// Single files outside any repo, such as git's global ignore rules.
+    polled: Mutex<HashMap<PathBuf, (Stamp, Vec<Weak<Sink>>)>>,
+}
+
+/// What notify's thread needs to pass an event on.
+struct Routes {
+    run: PathBuf,
+    folders: Mutex<BTreeMap<PathBuf, Vec<Arc<Sink>>>>,
+    awaited_marker: Mutex<Option<(PathBuf, oneshot::Sender<()>)>>,
+    pulse: watch::Sender<()>,
+}
+
+#[derive(Default)]
+pub struct Changes {
+    pub paths: HashSet<PathBuf>,
+    pub everything: bool,
+}
+
+/// Raised when something that its holder watches has changed.
+pub type Alarm = Arc<AtomicBool>;
+
+struct Sink {
+    changes: Mutex<Changes>,
+    alarm: Alarm,
+}
+
+impl Sink {
+    fn add(&self, path: Option<&Path>) {
+        let mut changes = self.changes.lock();
+        match path.filter(|_| !changes.everything && changes.paths.len() < MAX_CHANGED_PATHS) {
+            Some(path) => drop(changes.paths.insert(path.to_owned())),
+            None => *changes = Changes { everything: true, ..Changes::default() },
+        }
+        self.alarm.store(true, Ordering::SeqCst);
+    }
+}
+
+impl Routes {
+    fn route(&self, event: notify::Result<Event>) {
+        let Some(event) = event.ok().filter(|event| !event.need_rescan()) else { return self.assume_all_changed() };
+        for path in &event.paths {
+            if path.parent() == Some(&self.run) && !event.kind.is_remove() {
+                if let Some((_, seen)) = self.awaited_marker.lock().take_if(|(marker, _)| marker == path) {
+                    seen.send(()).ok();
+                }
+                continue;
+            }
+            let folders = self.folders.lock();
+            let above = path.parent().and_then(|parent| folders.get(parent));
+            // Moving a folder ends the watches below it, with no event for those who held them.
+            let moved = matches!(event.kind, EventKind::Modify(ModifyKind::Name(_)));
+            let below = folders.range::<Path, _>((std::ops::Bound::Included(&**path), std::ops::Bound::Unbounded));
+            let below = below.take_while(|(folder, _)| if moved { folder.starts_with(path) } else { *folder == path });
+            above.into_iter().chain(below.map(|(_, sinks)| sinks)).flatten().for_each(|sink| sink.add(Some(path)));
+            self.pulse.send_replace(());
+        }
+    }
+
+    fn assume_all_changed(&self) {
+        self.folders.lock().values().flatten().for_each(|sink| sink.add(None));
+        self.pulse.send_replace(());
+    }
+}
+
+impl Watcher {
+    pub fn start(home: &Home, budget: Option<usize>) -> Result<Arc<Self>> {
+        let run = home.run().canonicalize()?;
+        let routes = Arc::new(Routes {
+            run: run.clone(),
+            folders: Mutex::default(),
+            awaited_marker: Mutex::default(),
+            pulse: watch::Sender::new(()),
+        });
+        let connect = || -> Result<RecommendedWatcher> {
+            // Closing a written file is the only sign of a write through a memory map.
+            let kinds = (EventKindMask::CORE - EventKindMask::MODIFY_META) | EventKindMask::ACCESS_CLOSE;
+            let routes = routes.clone();
+            let config = notify::Config::default().with_event_kinds(kinds);
+            let mut backend = RecommendedWatcher::new(move |event| routes.route(event), config)?;
+            (0..MARKERS).try_for_each(|number| File::create(marker(&run, number)).map(drop))?;
+            backend.watch(&run, RecursiveMode::NonRecursive)?;
+            backend.watch(&home.root().canonicalize()?, RecursiveMode::NonRecursive)?;
+            Ok(backend)
+        };
+        let backend = connect().inspect_err(|error| tracing::warn!("cannot watch files, so will scan: {error:#}")).ok();
+        Ok(Arc::new(Self {
+            backend: Mutex::new(backend),
+            routes,
+            budget: budget.unwrap_or_else(|| user_quota().map_or(0, |quota| quota / 4)),
+            has_run_out: AtomicBool::new(false),
+            barriers_begun: AtomicU64::new(0),
+            last_barrier: tokio::sync::Mutex::new(0),
+            polled: Mutex::default(),
+        }))
+    }
+
+    /// Changes whenever a watched file does, or [`Self::announce`] is called.
+    pub fn pulse(&self) -> watch::Receiver<()> {
+        self.routes.pulse.subscribe()
+    }
+
+    pub fn announce(&self) {
+        self.routes.pulse.send_replace(());
+    }
+
+    /// Whether a folder has gone unwatched for want of budget or quota.
+    pub fn has_run_out(&self) -> bool {
+        self.has_run_out.load(Ordering::Relaxed)
+    }
+
+    pub fn folders_watched(&self) -> usize {
+        self.routes.folders.lock().len()
+    }
+
+    /// Returns once every change that finished before the call has raised its alarm.
+    ///
+    /// One inotify instance reports in order, so the event for a marker that we touch now comes
+    /// after the events for all such changes.
+    pub async fn barrier(&self) {
+        let begun_before = self.barriers_begun.load(Ordering::SeqCst);
+        let mut last = self.last_barrier.lock().await;
+        if *last > begun_before || self.folders_watched() == 0 {
+            return;
+        }
+        let number = self.barriers_begun.fetch_add(1, Ordering::SeqCst) + 1;
+        let marker = marker(&self.routes.run, number);
+        let (seen, sighting) = oneshot::channel();
+        *self.routes.awaited_marker.lock() = Some((marker.clone(), seen));
+        // Opening for writing and closing makes an event, and writes nothing to the disk.
+        let touched = File::options().write(true).open(marker).is_ok();
+        self.poll_files();
+        if !touched || tokio::time::timeout(BARRIER_PATIENCE, sighting).await.is_err() {
+            self.routes.assume_all_changed();
+        }
+        *last = number;
+    }
+
+    fn poll_files(&self) {
+        self.polled.lock().retain(|path, (stamp, sinks)| {
+            let unchanged = stamp.vouches_for(&Stamp::at(path));
+            if !unchanged {
+                sinks.iter().filter_map(Weak::upgrade).for_each(|sink| sink.add(None));
+            }
+            unchanged
+        });
+    }
+}
+
+fn marker(run: &Path, number: u64) -> PathBuf {
+    run.join(format!("marker{}", number % MARKERS))
+}
+
+/// How many watches the kernel allows this user. `None` where there is no inotify.
+pub fn user_quota() -> Option<usize> {
+    std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").ok()?.trim().parse().ok()
+}
+
+/// Whether every change to this folder passes through this kernel. Network, FUSE, 9p and WSL mounts
+/// accept a watch and then miss what other machines do.
+#[cfg(target_os = "linux")]
+fn is_reliable(folder: &Path) -> std::io::Result<bool> {
+    // ext4, XFS, Btrfs, tmpfs, F2FS, ZFS, overlayfs, bcachefs, eCryptfs
+    const LOCAL: [u32; 9] =
+        [0xEF53, 0x5846_5342, 0x9123_683E, 0x0102_1994, 0xF2F5_2010, 0x2FC1_2FC1, 0x794C_7630, 0xCA45_1A4E, 0xF15F];
+    Ok(LOCAL.contains(&(rustix::fs::statfs(folder)?.f_type as u32)))
+}
+
+/// FSEvents promises no order between a marker and earlier changes elsewhere.
+#[cfg(not(target_os = "linux"))]
+fn is_reliable(_folder: &Path) -> std::io::Result<bool> {
+    Ok(false)
+}
+
+/// A set of watched folders, and what changed in them.
+pub struct Subscription {
+    watcher: Arc<Watcher>,
+    sink: Arc<Sink>,
+    folders: BTreeSet<PathBuf>,
+    blind: bool,
+}
+
+impl Subscription {
+    pub fn new(watcher: &Arc<Watcher>, alarm: &Alarm) -> Self {
+        let sink = Arc::new(Sink { changes: Mutex::default(), alarm: alarm.clone() });
+        Self { watcher: watcher.clone(), sink, folders: BTreeSet::new(), blind: false }
+    }
+
+    /// Watches the entries of `folder`. Call it before reading them. A folder that is missing or
+    /// unreadable is no failure: its parent's watch sees it come.
+    pub fn watch(&mut self, folder: &Path) {
+        if self.blind {
+            return;
+        }
+        let is_reliable = is_reliable(folder).unwrap_or(false);
+        if !(is_reliable && self.add(folder)) && std::fs::read_dir(folder).is_ok() {
+            self.watcher.has_run_out.fetch_or(is_reliable, Ordering::Relaxed);
+            self.go_blind();
+        }
+    }
+
+    fn add(&mut self, folder: &Path) -> bool {
+        let mut backend = self.watcher.backend.lock();
+        let Some(backend) = backend.as_mut() else { return false };
+        if !self.folders.contains(folder) {
+            let mut folders = self.watcher.routes.folders.lock();
+            if folders.len() >= self.watcher.budget && !folders.contains_key(folder) {
+                return false;
+            }
+            folders.entry(folder.to_owned()).or_default().push(self.sink.clone());
+            self.folders.insert(folder.to_owned());
+        }
+        // Also for a path that is watched already: the folder there may be a new one.
+        backend.watch(folder, RecursiveMode::NonRecursive).is_ok()
+    }
+
+    /// Counts any change to `file` as a change to everything.
+    pub fn depend_on(&self, file: PathBuf) {
+        let stamp = Stamp::at(&file);
+        let mut polled = self.watcher.polled.lock();
+        let (_, sinks) = polled.entry(file).or_insert((stamp, Vec::new()));
+        sinks.retain(|sink| sink.strong_count() > 0);
+        sinks.push(Arc::downgrade(&self.sink));
+    }
+
+    pub fn unwatch_below(&mut self, top: &Path) {
+        let below = self.folders.range(top.to_owned()..).take_while(|folder| folder.starts_with(top));
+        for folder in below.cloned().collect::<Vec<_>>() {
+            self.folders.remove(&folder);
+            let mut backend = self.watcher.backend.lock();
+            let mut folders = self.watcher.routes.folders.lock();
+            let Some(sinks) = folders.get_mut(&folder) else { continue };
+            sinks.retain(|sink| !Arc::ptr_eq(sink, &self.sink));
+            if sinks.is_empty() {
+                folders.remove(&folder);
+                // notify's thread needs this lock to reach our request.
+                drop(folders);
+                backend.as_mut().map(|backend| backend.unwatch(&folder));
+            }
+        }
+    }
+
+    /// Gives up all watches, since some would prove nothing.
+    pub fn go_blind(&mut self) {
+        self.blind = true;
+        self.unwatch_below(Path::new("/"));
+    }
+
+    pub fn is_blind(&self) -> bool {
+        self.blind
+    }
+
+    pub fn take(&self) -> Changes {
+        let mut changes = std::mem::take(&mut *self.sink.changes.lock());
+        changes.everything |= self.blind;
+        changes
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.unwatch_below(Path::new("/"));
+    }
+}

@@ -1,0 +1,163 @@
+//! One of a project's working folders, ready to be measured.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use parking_lot::Mutex;
+
+use super::anchor::{Anchor, Snapshot};
+use super::checkout::{Checkout, Context};
+use super::comparison::{Tally, tally};
+use super::git_dirs::GitDirs;
+use super::hot::{Hot, Mirror, identity};
+use super::watcher::Watcher;
+
+pub struct Worktree {
+    /// `None` for the registered folder itself.
+    pub name: Option<String>,
+    pub folder: PathBuf,
+    /// The last digest's anchor, so that the database is asked once.
+    pub(super) anchor: Mutex<Option<Arc<Anchor>>>,
+    /// What it held when a session was first seen, for as long as no digest gives an anchor.
+    pub baseline: Mutex<Option<Arc<Anchor>>>,
+    tree: Hot<Tree>,
+}
+
+pub struct Measured {
+    key: Option<String>,
+    pub branch: Option<String>,
+    /// The project's folder in each other checkout, by name.
+    pub siblings: Vec<(String, PathBuf)>,
+    /// `None` when there was no anchor to measure from.
+    pub tally: Option<Result<Tally, String>>,
+}
+
+struct Tree {
+    folder: PathBuf,
+    context: Context,
+    identity: Option<(u64, u64)>,
+    checkout: Option<Checkout>,
+    /// Why there is no checkout, and until when that is not worth finding out again.
+    failure: Option<(String, Instant)>,
+    measured: Option<Arc<Measured>>,
+    commits_since: Option<(String, Option<git2::Oid>, Option<usize>)>,
+}
+
+impl Mirror for Tree {
+    fn refresh(&mut self) {
+        self.measured = None;
+        if self.failure.as_ref().is_some_and(|(_, until)| *until > Instant::now()) {
+            return;
+        }
+        let began = Instant::now();
+        self.failure = self.catch_up().err().map(|error| {
+            let cost = began.elapsed();
+            let rest =
+                if cost > Duration::from_secs(1) { (cost * 10).min(Duration::from_secs(300)) } else { Duration::ZERO };
+            (format!("{error:#}"), Instant::now() + rest)
+        });
+    }
+
+    fn is_watched(&self) -> bool {
+        self.checkout.as_ref().is_some_and(Checkout::is_watched) && identity(&self.folder) == self.identity
+    }
+}
+
+impl Tree {
+    fn catch_up(&mut self) -> Result<()> {
+        let in_place = std::mem::replace(&mut self.identity, identity(&self.folder)) == self.identity;
+        let mut previous = self.checkout.take();
+        // An event can describe a state that has passed, so a failure here earns a scan.
+        if in_place && previous.as_mut().is_some_and(|checkout| checkout.catch_up().unwrap_or(false)) {
+            self.checkout = previous;
+            return Ok(());
+        }
+        let folder = self.folder.canonicalize().map_err(|error| anyhow!("its folder cannot be read: {error}"))?;
+        self.checkout = Some(Checkout::open(&folder, GitDirs::around(&folder), &self.context, previous)?);
+        crate::memory::release_freed();
+        Ok(())
+    }
+
+    fn with_checkout<R>(&mut self, work: impl FnOnce(&mut Checkout) -> R) -> Result<R> {
+        let why = self.failure.as_ref().map_or("it has not been read", |(why, _)| why);
+        let checkout = self.checkout.as_mut().ok_or_else(|| anyhow!("{why}"))?;
+        let result = work(checkout);
+        checkout.rest();
+        Ok(result)
+    }
+}
+
+impl Worktree {
+    pub fn new(name: Option<String>, folder: PathBuf, watcher: &Arc<Watcher>, home: &Path) -> Arc<Self> {
+        let tree = Hot::new(|alarm| Tree {
+            folder: folder.clone(),
+            context: Context { watcher: watcher.clone(), alarm: alarm.clone(), home: home.to_owned(), depth: 0 },
+            identity: None,
+            checkout: None,
+            failure: None,
+            measured: None,
+            commits_since: None,
+        });
+        Arc::new(Self { name, folder, anchor: Mutex::default(), baseline: Mutex::default(), tree })
+    }
+
+    pub fn is_scanned(&self) -> bool {
+        self.tree.is_scanned()
+    }
+
+    pub fn has_been_read(&self) -> bool {
+        self.tree.peek(|tree| tree.checkout.is_some() || tree.failure.is_some()).unwrap_or(true)
+    }
+
+    pub async fn measure(&self, anchor: Option<Arc<Anchor>>, patience: Duration) -> Result<Arc<Measured>> {
+        let key = anchor.as_ref().map(|anchor| anchor.key.clone());
+        // A failure is not recalled: fetching a missing commit, say, raises no alarm.
+        let is_answer = |measured: &Arc<Measured>| measured.key == key && !matches!(measured.tally, Some(Err(_)));
+        let work = move |tree: &mut Tree| {
+            let measured = tree.with_checkout(|checkout| Measured {
+                key: anchor.as_ref().map(|anchor| anchor.key.clone()),
+                branch: checkout.head.branch.clone(),
+                siblings: siblings(checkout),
+                tally: anchor.map(|anchor| tally(checkout, &anchor).map_err(|error| format!("{error:#}"))),
+            })?;
+            Ok(tree.measured.insert(Arc::new(measured)).clone())
+        };
+        self.tree.read(patience, |tree| tree.measured.clone().filter(is_answer).map(Ok), work).await?
+    }
+
+    pub async fn branch(&self, patience: Duration) -> Option<String> {
+        let branch = |tree: &Tree| Some(tree.checkout.as_ref()?.head.branch.clone());
+        self.tree.read(patience, branch, move |tree| branch(tree).flatten()).await.ok()?
+    }
+
+    pub async fn snapshot(&self, patience: Duration) -> Result<Snapshot> {
+        self.tree.read(patience, |_| None, |tree| tree.with_checkout(|checkout| Snapshot::of(checkout))).await?
+    }
+
+    /// How many commits HEAD is ahead of `hash`, if that can be told.
+    pub async fn commits_since(&self, hash: &str, patience: Duration) -> Option<usize> {
+        let recall = |tree: &Tree| {
+            let (then, now, count) = tree.commits_since.as_ref()?;
+            (then == hash && *now == tree.checkout.as_ref()?.head.commit).then_some(*count)
+        };
+        let hash = hash.to_owned();
+        let work = |tree: &mut Tree| {
+            let count = |checkout: &mut Checkout| {
+                let git = checkout.git.as_mut()?;
+                let (then, _) = git.find_commit(&hash)?;
+                git.count_commits(then, checkout.head.commit?).ok()
+            };
+            let (now, count) = tree.with_checkout(|checkout| (checkout.head.commit, count(checkout))).ok()?;
+            tree.commits_since = Some((hash, now, count));
+            count
+        };
+        self.tree.read(patience, recall, work).await.ok()?
+    }
+}
+
+fn siblings(checkout: &Checkout) -> Vec<(String, PathBuf)> {
+    let folder = |top: &PathBuf| top.join(&checkout.scope).components().collect();
+    checkout.siblings.iter().map(|(name, top)| (name.clone(), folder(top))).collect()
+}

@@ -1,0 +1,363 @@
+//! What the bridge answers. `--json` prints these as they are, so their keys are a promise.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// An enum of plain words: serialised, shown and parsed (in any letter case) by those words.
+macro_rules! words {
+    ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        pub enum $name {
+            $($(#[$variant_meta])* #[serde(rename = $word)] $variant,)*
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn word(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+                out.pad(self.word())
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = anyhow::Error;
+
+            fn from_str(text: &str) -> anyhow::Result<Self> {
+                let word = text.trim().to_lowercase().replace(['_', ' '], "-");
+                let found = Self::ALL.iter().copied().find(|known| known.word() == word);
+                found.ok_or_else(|| anyhow::anyhow!("{text:?} is not one of {}", [$($word),*].join(", ")))
+            }
+        }
+    };
+}
+pub(crate) use words;
+
+words! {
+    #[derive(Default)]
+    Status {
+        #[default]
+        Wip = "wip",
+        Blocked = "blocked",
+        NeedsInput = "needs-input",
+        Exploratory = "exploratory",
+        Shipped = "shipped",
+    }
+}
+
+words! {
+    Outcome {
+        Done = "done",
+        Declined = "declined",
+        Blocked = "blocked",
+        #[schemars(skip)]
+        Cancelled = "cancelled",
+    }
+}
+
+words! {
+    #[derive(Default)]
+    Level {
+        Fresh = "fresh",
+        Drifting = "drifting",
+        Stale = "stale",
+        #[default]
+        Unknown = "unknown",
+    }
+}
+
+words! {
+    Stage {
+        Pending = "pending",
+        Announced = "announced",
+        Consumed = "consumed",
+    }
+}
+
+words! {
+    Activity {
+        Working = "working",
+        Idle = "idle",
+        Permission = "waiting-on-permission",
+        Question = "waiting-on-question",
+    }
+}
+
+/// One entry of the ledger, with its keys in the ledger's order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Digest {
+    pub ts: String,
+    pub repo: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
+    pub status: Status,
+    pub summary: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_decision: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub open_questions: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    /// The linked worktree that it describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<String>,
+    /// The run that left it. Such a digest describes no checkout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
+    /// Last, because git's union merge keeps only one copy of the lines that two entries end with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Manifest {
+    pub name: String,
+    #[schemars(length(min = 1, max = 200))]
+    pub one_liner: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stack: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub layout: Vec<Part>,
+    /// Commands by purpose, such as build and test
+    #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
+    #[schemars(with = "std::collections::BTreeMap<String, String>")]
+    pub entry_points: serde_json::Map<String, serde_json::Value>,
+    /// What is settled, and why
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "decisions")]
+    pub decisions: Vec<Decision>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub constraints: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gotchas: Vec<String>,
+    /// What is still undecided
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub open: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Part {
+    pub path: String,
+    pub role: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Decision {
+    pub what: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub why: Option<String>,
+}
+
+fn decisions<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<Decision>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a decision: text, or an object with `what` and `why`")]
+    enum Written {
+        Bare(String),
+        Reasoned(Decision),
+    }
+    let decision = |written| match written {
+        Written::Bare(what) => Decision { what, why: None },
+        Written::Reasoned(decision) => decision,
+    };
+    Ok(Vec::deserialize(input)?.into_iter().map(decision).collect())
+}
+
+/// A manifest, and when and where it was written.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Survey {
+    #[serde(flatten)]
+    pub manifest: Manifest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub surveyed: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
+    /// Measured on reading, never stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commits_since: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Drift {
+    pub level: Level,
+    pub files: usize,
+    pub commits: usize,
+    /// The time of the digest that it is measured from.
+    pub since: Option<String>,
+    /// Why the level is unknown, or how HEAD moved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The first of the changed paths. Lists of repos leave these and the subjects out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub subjects: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Worktree {
+    pub name: String,
+    pub path: Option<PathBuf>,
+    pub branch: Option<String>,
+    pub drift: Drift,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Session {
+    pub id: String,
+    pub state: Activity,
+    pub since: Timestamp,
+    pub attended: bool,
+    pub worktree: Option<String>,
+    /// The tool that waits for permission.
+    pub tool: Option<String>,
+    pub question: Option<Asked>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Asked {
+    pub id: String,
+    pub questions: Vec<Question>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Question {
+    pub question: String,
+    pub options: Vec<Choice>,
+    #[serde(alias = "multiSelect")]
+    pub multi_select: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Choice {
+    pub label: String,
+    pub description: String,
+}
+
+/// Something in a `.shellphone` file that could not be read as it stands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Problem {
+    pub file: String,
+    pub line: usize,
+    pub message: String,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct RepoSummary {
+    pub name: String,
+    /// Withheld from remote callers.
+    pub path: Option<PathBuf>,
+    /// What is checked out now.
+    pub branch: Option<String>,
+    pub status: Option<Status>,
+    pub summary: Option<String>,
+    pub ts: Option<String>,
+    pub pending: usize,
+    pub drift: Drift,
+    pub one_liner: Option<String>,
+    pub next_decision: Option<String>,
+    pub autonomous: bool,
+    /// Why the repo cannot be read at all.
+    pub unavailable: Option<String>,
+    /// What waits on the owner.
+    pub needs: Vec<String>,
+    pub sessions: Vec<Session>,
+    pub worktrees: Vec<Worktree>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RepoState {
+    #[serde(flatten)]
+    pub repo: RepoSummary,
+    pub digests: Vec<Digest>,
+    pub manifest: Option<Survey>,
+    /// The pending ones.
+    pub instructions: Vec<Instruction>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Instruction {
+    pub id: String,
+    pub sent: String,
+    pub state: Stage,
+    pub text: String,
+    /// Who queued it. `None` when it was found in the file.
+    pub from: Option<String>,
+    pub branch: Option<String>,
+    pub session: Option<String>,
+    /// When a person's terminal showed it.
+    pub shown: Option<Handover>,
+    /// When a session's model got it.
+    pub given: Option<Handover>,
+    pub consumed: Option<String>,
+    pub outcome: Option<Outcome>,
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Handover {
+    pub session: String,
+    pub at: Timestamp,
+    /// `None` once that session has ended.
+    pub session_state: Option<Activity>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Queue {
+    pub repo: String,
+    /// In file order.
+    pub instructions: Vec<Instruction>,
+    pub pending: usize,
+    pub last_checked: Option<Timestamp>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct History {
+    pub total: usize,
+    pub offset: usize,
+    /// Newest first.
+    pub entries: Vec<Found>,
+    /// Repos that could not be searched.
+    pub skipped: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Found {
+    pub repo: String,
+    #[serde(flatten)]
+    pub entry: Entry,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Entry {
+    Digest(Digest),
+    Instruction(Instruction),
+    Decision(Decision),
+}

@@ -1,0 +1,3 @@
+fn main() {
+    shellphone_hook::run(&std::env::args_os().nth(1).unwrap_or_default().to_string_lossy());
+}
