@@ -132,9 +132,9 @@ pub fn run(client: &Client) -> Result<()> {
             // A cancelled request gets no answer.
             Some("notifications/cancelled") => {
                 let cancelled = serde_json::from_slice::<Value>(&message)?["params"]["requestId"].take();
-                link.iter().for_each(|link| {
-                    link.in_flight.update(|ids| ids.iter_mut().for_each(|ids| drop(ids.remove(&cancelled))))
-                });
+                if let Some(link) = &link {
+                    link.in_flight.update(|ids| ids.as_mut().map(|ids| ids.remove(&cancelled)));
+                }
             }
             _ => {}
         }

@@ -86,8 +86,8 @@ fn converse(client: &Client, hook: &Hook) -> Result<Ending> {
         };
         deadline::start();
     }
+    deadline::leave_nothing();
     if let HookReply::Print(output) = reply {
-        deadline::leave_nothing();
         print(&output)?;
         connection.confirm()?;
     }

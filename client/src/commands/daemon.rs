@@ -84,7 +84,10 @@ pub fn stop(home: &Home) -> Result<()> {
     for (signals, patience) in
         [(&[Signal::TERM, Signal::CONT][..], STOP_PATIENCE), (&[Signal::KILL], Duration::from_secs(5))]
     {
-        signals.iter().for_each(|&signal| drop(Pid::from_raw(running).map(|pid| kill_process(pid, signal))));
+        for &signal in signals {
+            // It may have ended by now.
+            Pid::from_raw(running).and_then(|pid| kill_process(pid, signal).ok());
+        }
         let deadline = Instant::now() + patience;
         while Instant::now() < deadline {
             if home.daemon_pid() != Some(running) {

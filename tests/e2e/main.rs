@@ -1,0 +1,16 @@
+//! End-to-end tests of the real binaries. A test named `fault_N` holds the right behaviour for a
+//! numbered fault of the TypeScript shellphone, listed in `docs/switching.md`.
+
+mod board;
+mod commands;
+mod connector;
+mod delivery;
+mod drift;
+mod drift_property;
+mod durability;
+mod files;
+mod lifecycle;
+mod live;
+mod mcp;
+mod setup;
+mod support;

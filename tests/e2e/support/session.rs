@@ -1,0 +1,104 @@
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::{Repo, Run, Running, World, parse, until};
+
+/// Calls the hooks as a Claude Code session does, with a process and an inbox socket of its own.
+/// The tests in `tests/clients` hold the real one to the same behaviour.
+pub struct Session<'a> {
+    world: &'a World,
+    pub id: String,
+    pub cwd: PathBuf,
+    pub attended: bool,
+    process: Option<Running>,
+    inbox: (PathBuf, UnixListener),
+}
+
+impl<'a> Repo<'a> {
+    pub fn session(&self, id: &str) -> Session<'a> {
+        let path = self.world.root.join(format!("{id}.sock"));
+        let listener = UnixListener::bind(&path).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let process = Some(self.world.program("cat").start());
+        Session {
+            world: self.world,
+            id: id.into(),
+            cwd: self.path.clone(),
+            attended: true,
+            process,
+            inbox: (path, listener),
+        }
+    }
+
+    pub fn idle_session(&self, id: &str) -> Session<'a> {
+        let session = self.session(id);
+        session.start();
+        session
+    }
+}
+
+impl Session<'_> {
+    pub fn command(&self, binary: &str, argument: &str) -> Command {
+        let mut command = self.world.program(self.world.binaries.join(binary));
+        command.arg(argument).current_dir(&self.cwd).env("CLAUDE_CODE_SESSION_ID", &self.id);
+        command
+            .env("CLAUDE_CODE_MESSAGING_SOCKET", &self.inbox.0)
+            .env("CLAUDE_CODE_SESSION_ATTENDED", u8::from(self.attended).to_string());
+        command.envs(self.process.iter().map(|process| ("CLAUDE_PID", process.0.id().to_string())));
+        command
+    }
+
+    pub fn input(&self, mut fields: Value) -> String {
+        (fields["session_id"], fields["cwd"]) = (json!(self.id), json!(self.cwd));
+        fields.to_string()
+    }
+
+    /// What the hook printed, or null.
+    #[track_caller]
+    pub fn hook(&self, event: &str, fields: Value) -> Value {
+        let output = self.command("shellphone-hook", event).ok_with(&self.input(fields));
+        if output.is_empty() { Value::Null } else { parse(&output) }
+    }
+
+    /// What the model is told.
+    #[track_caller]
+    pub fn context(&self, event: &str, fields: Value) -> String {
+        self.hook(event, fields)["hookSpecificOutput"]["additionalContext"].as_str().unwrap_or_default().to_owned()
+    }
+
+    pub fn start(&self) -> String {
+        self.context("session-start", json!({"source": "startup"}))
+    }
+
+    pub fn prompt(&self) -> String {
+        self.context("user-prompt", json!({"prompt": "hello"}))
+    }
+
+    pub fn stop(&self) -> String {
+        self.context("stop", json!({"stop_hook_active": false}))
+    }
+
+    pub fn pending_ring(&self) -> Option<String> {
+        let (socket, _) = self.inbox.1.accept().ok()?;
+        socket.set_nonblocking(false).unwrap();
+        Some(parse(&std::io::read_to_string(socket).unwrap())["message"]["content"].as_str().unwrap().to_owned())
+    }
+
+    #[track_caller]
+    pub fn next_ring(&self) -> String {
+        until(|| self.pending_ring())
+    }
+
+    /// Waits for a ring, and fires the hook that it would.
+    #[track_caller]
+    pub fn take_ring(&self) -> Value {
+        self.hook("user-prompt", json!({"prompt": self.next_ring()}))
+    }
+
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+}
