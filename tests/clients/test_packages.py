@@ -1,0 +1,90 @@
+"""The plugin, the Claude Desktop extension and the release archive."""
+
+import asyncio
+import json
+import os
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from rig import BINARIES, NODE_BIN, NODE_MODULES, ROOT, Rig
+
+WITH_MCPB = {"PATH": f"{NODE_BIN}:{NODE_MODULES}/.bin:/usr/bin:/bin"}
+
+
+@pytest.fixture(scope="module")
+def packages():
+    rig = Rig()
+    try:
+        rig.run(ROOT / "client/package", rig.dir / "out", env={**WITH_MCPB, "BINARIES": str(BINARIES)})
+        [archive], [extension] = (rig.dir.glob(f"out/*.{kind}") for kind in ("tar.gz", "mcpb"))
+        yield archive, extension
+    finally:
+        rig.close()
+
+
+@pytest.fixture
+def unpacked(rig, packages):
+    """The archive's folder, whose binaries are now the only ones on PATH."""
+    rig.run("tar", "-xzf", packages[0], "-C", rig.dir)
+    folder = rig.dir / packages[0].name.removesuffix(".tar.gz")
+    rig.env["PATH"] = rig.env["PATH"].replace(str(BINARIES), str(folder / "bin"))
+    return folder
+
+
+def daemon_binary(rig):
+    return os.readlink(f"/proc/{rig.json('daemon', 'status')['pid']}/exe")
+
+
+@pytest.mark.parametrize("folder", [".", "hooks/plugin"], ids=["marketplace", "plugin"])
+def test_claude_code_validates(rig, folder):
+    assert "Validation passed" in rig.run("claude", "plugin", "validate", "--strict", ROOT / folder).stdout
+
+
+def test_the_plugin_installs_from_the_marketplace_and_connects(rig):
+    rig.run("claude", "plugin", "marketplace", "add", ROOT)
+    rig.run("claude", "plugin", "install", "shellphone@shellphone")
+    listed = rig.run("claude", "mcp", "list").stdout
+    assert any("plugin:shellphone" in line and line.endswith(" Connected") for line in listed.splitlines()), listed
+
+
+def test_mcpb_validates_the_manifest(rig):
+    assert "passes" in rig.run("mcpb", "validate", ROOT / "client/desktop/manifest.json", env=WITH_MCPB).stdout
+
+
+def test_the_archive_runs_the_demo_and_sets_up(rig, unpacked):
+    assert "outcome done" in rig.sp("demo")
+    assert "registered kiln" in rig.sp("setup")
+    assert "FAIL" not in rig.sp("doctor")
+    assert f"{unpacked}/bin/shellphone-hook" in (rig.home / ".claude/settings.json").read_text()
+    assert daemon_binary(rig) == f"{unpacked}/bin/shellphoned"
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"), [("sta", ["status"]), ("token re", ["revoke"]), ("connect --tu", ["--tunnel"])]
+)
+def test_the_archives_completions_work_in_bash(rig, unpacked, line, offered):
+    script = """source "$0"; COMP_WORDS=(shellphone "$@"); COMP_CWORD=$#
+        [[ $(complete -p shellphone) =~ -F\\ ([^ ]+) ]]
+        "${BASH_REMATCH[1]}" shellphone "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}"
+    """
+    done = rig.run("bash", "-c", script, unpacked / "completions/shellphone.bash", *line.split())
+    assert (done.stdout.split(), done.stderr) == (offered, "")
+
+
+def test_the_extensions_server_answers(rig, packages):
+    folder = rig.dir / "Claude Extensions"
+    rig.run("mcpb", "unpack", packages[1], folder, env=WITH_MCPB)
+    config = json.loads((folder / "manifest.json").read_text())["server"]["mcp_config"]
+    command, env = config["command"].replace("${__dirname}", str(folder)), {**rig.env, "PATH": "/usr/bin:/bin"}
+    rig.sp("init")
+    rig.sp("daemon", "stop")
+
+    async def chat():
+        async with Client(StdioServerParameters(command=command, args=config["args"], env=env, cwd="/")) as client:
+            assert "kiln" in (await client.call_tool("list_repos", {})).content[0].text
+            assert not (await client.call_tool("send_instruction", {"repo": "kiln", "text": "Glaze it"})).is_error
+            assert daemon_binary(rig) == f"{folder}/server/shellphoned"
+
+    asyncio.run(chat())
+    assert "Glaze it" in rig.sp("inbox")
