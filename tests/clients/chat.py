@@ -7,6 +7,7 @@ import re
 import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
+
 from rig import CLAUDE, until
 
 

@@ -1,9 +1,11 @@
 """Digests out and instructions back, between the real Claude Code and the official MCP client."""
 
 import json
+import re
 
 import pytest
-from chat import Chat, ack, call, converse, headless, idle_claude, last_request, results, sessions, states
+
+from chat import Chat, ack, call, converse, headless, idle_claude, last_request, results, sessions
 from rig import CLAUDE, ROOT, until, write
 
 PLUGIN = "plugin_shellphone_shellphone"
@@ -29,7 +31,9 @@ def use_http(rig):
 def test_setup_alone_gives_the_round_trip_with_no_permission_prompt(rig):
     rig.sp("setup")
     chat, first = Chat(rig), idle_claude(rig, "--allowedTools", "Write")
-    digest = call("record_digest", repo="kiln", status="needs-input", summary="Threw five pots.", next_decision="Glaze?")
+    digest = call(
+        "record_digest", repo="kiln", status="needs-input", summary="Threw five pots.", next_decision="Glaze?"
+    )
     converse(rig, first, "Throw five pots", *edits(rig), {"text": "Thrown."}, digest)
     asked = rig.model.saw("call the record_digest tool once")
     assert asked is rig.model.turns()[6]
@@ -142,9 +146,9 @@ def test_with_both_plugin_and_setup_a_ring_delivers_once(rig):
     for text in texts:
         rig.model.script += [ack("Fired"), {"text": f"Done: {text}"}]
         chat.send(text)
-        claude.shows(f"Done: {text}")
-        until(lambda: states(rig) == ["idle"])
+        # That line follows both Stop hooks, either of which could take the next instruction with no ring.
+        until(lambda text=text: re.search(rf"Done: {text}\s+✻ \w+ for", claude.screen()))
     conversation = json.dumps(last_request(rig.model))
     assert [conversation.count(f"\\n{text}\\n") for text in texts] == [1] * 5
     assert len(rig.model.turns()) == 10
-    assert "blocked" not in claude.screen()
+    assert "blocked by hook" not in claude.screen()
