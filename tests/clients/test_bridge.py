@@ -146,9 +146,9 @@ def test_with_both_plugin_and_setup_a_ring_delivers_once(rig):
     for text in texts:
         rig.model.script += [ack("Fired"), {"text": f"Done: {text}"}]
         chat.send(text)
-        # That line follows both Stop hooks, either of which could take the next instruction with no ring.
+        # Claude Code prints the second line once both Stop hooks are done, so only a ring can deliver the next.
         until(lambda text=text: re.search(rf"Done: {text}\s+✻ \w+ for", claude.screen()))
     conversation = json.dumps(last_request(rig.model))
     assert [conversation.count(f"\\n{text}\\n") for text in texts] == [1] * 5
     assert len(rig.model.turns()) == 10
-    assert "blocked by hook" not in claude.screen()
+    assert "blocked by hook" not in claude.screen(), claude.screen()
