@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand};
 use wire::views::Outcome;
 
-use crate::commands::{board, connector, daemon, instructions, records, repos, settings};
+use crate::commands::{board, connector, daemon, instructions, jobs, records, repos, settings};
 use crate::setup;
 
 /// Connects your Claudes. Start with `shellphone setup` in a repo, or try `shellphone demo`.
@@ -98,6 +98,16 @@ pub enum Command {
     /// Messages between agents
     #[command(subcommand)]
     Board(board::Board),
+    /// Ask a fresh, read-only Claude about a project
+    Consult(jobs::Consult),
+    /// Have an agent do a task and open a pull request
+    Run(jobs::Run),
+    /// Follow consults and runs
+    #[command(subcommand)]
+    Job(jobs::Job),
+    /// Start runs from GitHub comments
+    #[command(subcommand)]
+    Github(jobs::Github),
     /// Register a repo, and nothing more
     Init {
         path: Option<PathBuf>,
@@ -167,7 +177,9 @@ impl Command {
     fn words(&self) -> &[String] {
         match self {
             Self::Send(send) => &send.words.words,
-            Self::Board(board::Board::Send { words, .. }) => &words.words,
+            Self::Consult(consult) => &consult.words.words,
+            Self::Run(run) => &run.words.words,
+            Self::Board(board::Board::Send { words, .. }) | Self::Job(jobs::Job::Steer { words, .. }) => &words.words,
             _ => &[],
         }
     }

@@ -19,7 +19,7 @@ use clap::error::ErrorKind;
 use wire::connection::Client;
 
 use crate::cli::{Cli, Command};
-use crate::commands::{Context, board, connector, daemon, instructions, records, repos, settings};
+use crate::commands::{Context, board, connector, daemon, instructions, jobs, records, repos, settings};
 
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
@@ -72,6 +72,10 @@ fn run(cli: Cli) -> Result<()> {
         Command::Connect(options) => connector::connect(context, options),
         Command::Token(command) => connector::token(context, command),
         Command::Board(command) => board::run(context, command),
+        Command::Consult(consult) => jobs::consult(context, consult),
+        Command::Run(run) => jobs::run(context, run),
+        Command::Job(command) => jobs::job(context, command),
+        Command::Github(command) => jobs::github(context, command),
         Command::Daemon(command) => daemon::run(context, command),
         Command::Serve(options) => daemon::serve(context, options),
         Command::Mcp => relay::run(&context.client),

@@ -18,14 +18,22 @@ use crate::process::blocking;
 use crate::random;
 
 /// The settings that a single repo has. Only the first also has a value for all repos.
-const REPO_KEYS: [&str; 4] = ["autonomous", "boardWake", "consult", "runs"];
+const REPO_KEYS: [&str; 5] = ["autonomous", "boardWake", "consult", "runs", "github"];
 const TUNNEL_PATIENCE: Duration = Duration::from_secs(40);
 
 /// Applies `changes` by way of JSON, so that they pass the checks that a hand edit would.
 fn apply<T: Serialize + DeserializeOwned>(settings: &mut T, changes: Map<String, Value>) -> Result<Map<String, Value>> {
     let as_map = |settings: &T| serde_json::from_value::<Map<_, _>>(serde_json::to_value(settings)?);
     let mut all = as_map(settings)?;
-    all.extend(changes);
+    for (key, value) in changes {
+        match (all.get_mut(&key), value) {
+            (Some(Value::Object(inner)), Value::Object(changes)) => {
+                inner.extend(changes);
+                inner.retain(|_, value| !value.is_null());
+            }
+            (_, value) => drop(all.insert(key, value)),
+        }
+    }
     all.retain(|_, value| !value.is_null());
     *settings = serde_json::from_value(all.into())?;
     Ok(as_map(settings)?)
@@ -44,6 +52,19 @@ impl Daemon {
             url: address.as_ref().ok().map(|address| format!("http://{address}/mcp")),
             error: address.err().map(|error| format!("{error:#}")),
         }
+    }
+
+    pub async fn health(self: &Arc<Self>) -> Result<Value> {
+        let (queued, running) = self.jobs.load();
+        Ok(serde_json::json!({
+            "version": wire::version(),
+            "uptime_s": self.telemetry.started.elapsed().as_secs(),
+            "repos": self.repos.registry.get()?.repos.len(),
+            "folders_watched": self.repos.watcher.folders_watched(),
+            "http": self.listeners.settle(self).await.is_ok(),
+            "jobs": {"queued": queued, "running": running},
+            "board": self.board.counts().await?,
+        }))
     }
 
     pub async fn configure(self: &Arc<Self>, caller: &Caller, call: Configure) -> Result<Configured> {

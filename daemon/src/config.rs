@@ -39,6 +39,7 @@ pub struct Config {
     pub max_protocol_version: Option<String>,
     pub board_retention_days: Amount,
     pub board_wake_budget: u32,
+    pub jobs: crate::jobs::settings::Written,
     #[serde(flatten)]
     unknown: Map<String, Value>,
 }
@@ -52,9 +53,9 @@ impl Default for Config {
             autonomous: false,
             allowed_hosts: vec!["127.0.0.1:7373".into(), "localhost:7373".into()],
             auto_digest: true,
-            stale_files: Amount(5.into()),
-            stale_commits: Amount(2.into()),
-            stale_minutes: Amount(45.into()),
+            stale_files: 5.into(),
+            stale_commits: 2.into(),
+            stale_minutes: 45.into(),
             brief: true,
             nudge: Vec::new(),
             max_watches: None,
@@ -64,8 +65,9 @@ impl Default for Config {
             access_token_seconds: 3600,
             refresh_grace_seconds: 120,
             max_protocol_version: None,
-            board_retention_days: Amount(30.into()),
+            board_retention_days: 30.into(),
             board_wake_budget: 25,
+            jobs: Default::default(),
             unknown: Map::new(),
         }
     }
@@ -82,6 +84,12 @@ impl TryFrom<Number> for Amount {
     fn try_from(number: Number) -> Result<Self, String> {
         let amount = Self(number);
         if amount.get() < 0.0 { Err(format!("{} is below 0", amount.0)) } else { Ok(amount) }
+    }
+}
+
+impl From<u32> for Amount {
+    fn from(number: u32) -> Self {
+        Self(number.into())
     }
 }
 

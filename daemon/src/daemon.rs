@@ -16,6 +16,7 @@ use crate::api::listeners::Listeners;
 use crate::board::Board;
 use crate::bridge::Bridge;
 use crate::config::Config;
+use crate::jobs::Jobs;
 use crate::json_file::JsonFile;
 use crate::logging::Log;
 use crate::process::blocking;
@@ -36,6 +37,7 @@ pub struct Daemon {
     pub repos: Arc<Repos>,
     pub bridge: Arc<Bridge>,
     pub board: Arc<Board>,
+    pub jobs: Arc<Jobs>,
     pub access: Arc<Access>,
     pub listeners: Listeners,
     pub tunnel: Supervisor,
@@ -52,14 +54,23 @@ impl Daemon {
         let watcher = Watcher::start(&home, config.get_or_last_good().max_watches)?;
         let repos = Repos::new(&home, store.clone(), watcher)?;
         let bridge = Bridge::start(config.clone(), repos.clone(), store.clone()).await?;
+        let leaving = CancellationToken::new();
         let daemon = Arc::new(Self {
+            jobs: Jobs::start(
+                home.clone(),
+                config.clone(),
+                store.clone(),
+                (repos.clone(), bridge.clone()),
+                leaving.clone(),
+            )
+            .await?,
             board: Board::start(config.clone(), store.clone(), bridge.clone()).await?,
             access: Access::start(repos.clone(), store.clone()).await?,
             listeners: Listeners::new()?,
             tunnel: Supervisor::new(),
             telemetry: Telemetry::new(),
             requests: TaskTracker::new(),
-            leaving: CancellationToken::new(),
+            leaving,
             home,
             log,
             config,
@@ -116,7 +127,7 @@ impl Daemon {
     pub async fn drain(&self) {
         self.leaving.cancel();
         self.requests.close();
-        self.requests.wait().await;
+        tokio::join!(self.requests.wait(), self.jobs.drain());
         self.tunnel.settle(&Config::default(), None);
         // Whatever was queued without being awaited is ahead of this.
         self.store.run(|_| Ok(())).await.ok();

@@ -33,12 +33,14 @@ impl Daemon {
                 "install git, then run `shellphone setup` again",
             ),
             self.check_permissions(),
+            check_disk(&self.home.data()),
         ];
         self.repos.watcher.barrier().await;
         let repos = self.bridge.summaries(&Caller::default(), &ListRepos::default()).await.unwrap_or_default();
         checks.push(self.check_watches());
         checks.extend(repos.iter().filter_map(check_repo));
         checks.extend(self.check_connector().await);
+        checks.extend(self.jobs.diagnose().await);
         checks
     }
 
@@ -102,20 +104,38 @@ fn tunnel_down(why: &str) -> Check {
     )
 }
 
-/// Asks the public address for `/mcp` with no token, which this daemon answers with 401.
+/// Asks the public address for `/mcp` with no token. This daemon answers 401, and says where to sign in.
 async fn probe(base: &str) -> Check {
     let mut curl = Command::new("curl");
-    curl.args(["--silent", "--show-error", "--output", "/dev/null", "--write-out", "%{http_code}", "--max-time", "10"]);
-    match process::output(curl.arg(format!("{base}/mcp")), PATIENCE).await.as_deref() {
-        Ok(b"401") => Check::pass("connector", format!("{base}/mcp answers")),
-        Ok(b"403") => Check::fail(
+    curl.args(["--silent", "--show-error", "--output", "/dev/null", "--dump-header", "-", "--max-time", "10"]);
+    let headers = match process::output(curl.arg(format!("{base}/mcp")), PATIENCE).await {
+        Ok(headers) => String::from_utf8_lossy(&headers).into_owned(),
+        Err(error) => return tunnel_down(&format!("{error:#}")),
+    };
+    let status =
+        headers.lines().filter(|line| line.starts_with("HTTP/")).filter_map(|line| line.split(' ').nth(1)).next_back();
+    match status.unwrap_or_default() {
+        "401" if headers.contains(&format!("resource_metadata=\"{base}/")) => {
+            Check::pass("connector", format!("{base}/mcp answers"))
+        }
+        "401" | "403" => Check::fail(
             "connector",
-            format!("wrong host: {base} answers 403"),
+            format!("wrong host: requests for {base} arrive under another name"),
             "have the proxy pass the Host header on unchanged",
         ),
-        Ok(status) => tunnel_down(&format!("{base} answers {}", String::from_utf8_lossy(status))),
-        Err(error) => tunnel_down(&format!("{error:#}")),
+        other => tunnel_down(&format!("{base} answers {other}")),
     }
+}
+
+/// Whether a small file can be written where the daemon keeps its data.
+fn check_disk(folder: &std::path::Path) -> Check {
+    let written =
+        tempfile::tempfile_in(folder).and_then(|mut file| std::io::Write::write_all(&mut file, &[0; 64 << 10]));
+    Check::of(
+        "disk",
+        written.map(|()| "has room").map_err(Into::into),
+        format!("free some space on the disk of {}", folder.display()),
+    )
 }
 
 fn check_repo(repo: &RepoSummary) -> Option<Check> {

@@ -10,6 +10,7 @@ mod config;
 mod daemon;
 mod doctor;
 mod formats;
+mod jobs;
 mod json_file;
 mod lifecycle;
 mod logging;

@@ -42,11 +42,17 @@ struct Options {
     /// Started by the service manager: take over from a daemon that a client started
     #[arg(long)]
     service: bool,
+    /// Run as the first process inside a job's sandbox
+    #[arg(long, hide = true)]
+    worker: bool,
 }
 
 pub fn main() -> ExitCode {
     let options = Options::parse();
-    let Err(error) = run(&options) else { return ExitCode::SUCCESS };
+    let error = match if options.worker { crate::jobs::worker::run() } else { run(&options).map(|()| 0) } {
+        Ok(code) => return code.into(),
+        Err(error) => error,
+    };
     if options.on_demand {
         report(&format!("{error:#}"));
     }

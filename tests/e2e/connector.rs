@@ -133,7 +133,6 @@ fn the_daemon_runs_the_tunnel_learns_its_address_and_restarts_it() {
     ];
     for (program, greeting, host, stable) in programs {
         let world = World::new();
-        world.script("curl", "printf 401");
         world.script(program, "echo 'not logged in'; exit 1");
         assert_has!(world.sp(&["connect", "--tunnel", program]).fails(), "not logged in");
         world.script(program, &format!("echo $$ \"$@\" > \"$HOME/tunnel\"; {greeting}; exec sleep 100"));
@@ -231,7 +230,7 @@ fn oauth_is_discovered_consented_to_and_survives_a_restart() {
 
     let tokens = client.sign_in();
     assert_has!(
-        world.sp(&["doctor"]).env("PATH", world.script("curl", "printf 401").parent().unwrap()).fails(),
+        world.sp(&["doctor"]).env("PATH", world.script("curl", "echo HTTP/2 502").parent().unwrap()).fails(),
         "token issued, never used"
     );
     world.sp(&["daemon", "restart"]).ok();

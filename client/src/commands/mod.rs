@@ -4,6 +4,7 @@ pub mod board;
 pub mod connector;
 pub mod daemon;
 pub mod instructions;
+pub mod jobs;
 pub mod records;
 pub mod repos;
 pub mod settings;

@@ -21,6 +21,12 @@ pub struct Config {
     /// Replace the token; the old one stops working at once
     #[arg(long, conflicts_with = "repo")]
     rotate_token: bool,
+    /// Set a key of `jobs`, for consults and runs; VALUE is JSON or text, and null restores the default
+    #[arg(long, value_name = "KEY=VALUE")]
+    jobs: Vec<String>,
+    /// With --repo: stop reading its GitHub comments
+    #[arg(long, requires = "repo")]
+    no_github: bool,
     #[command(flatten)]
     changes: Changes,
 }
@@ -75,13 +81,22 @@ changes! {
     }
 }
 
-pub fn config(context: &Context, Config { repo, show_token, rotate_token, changes }: Config) -> Result<()> {
+pub fn config(
+    context: &Context,
+    Config { repo, show_token, rotate_token, jobs, no_github, changes }: Config,
+) -> Result<()> {
     let mut changes: Map<String, Value> = serde_json::from_value(serde_json::to_value(changes)?)?;
     changes.retain(|_, value| !value.is_null());
     if let Some(nudge) = changes.get_mut("nudge") {
         *nudge = shlex::split(nudge.as_str().unwrap_or_default())
             .context("--nudge has a quote that is never closed")?
             .into();
+    }
+    changes.extend(no_github.then(|| ("github".into(), Value::Null)));
+    for setting in jobs {
+        let (key, value) = setting.split_once('=').context("--jobs takes KEY=VALUE")?;
+        changes.entry("jobs").or_insert(Value::Null)[key] =
+            serde_json::from_str(value).unwrap_or_else(|_| value.into());
     }
     let mut configured = context.client.ask(&Configure { repo, changes, rotate_token })?;
     if let Some(Value::String(token)) = configured.settings.get_mut("token") {

@@ -76,9 +76,9 @@ impl FromRequestParts<Arc<Daemon>> for Site {
         let public = daemon.tunnel.public_base(&config);
 
         let port = arrival.local.port().to_string();
+        // At any port, since `ssh -L` and adb may forward another. No web page can rebind these names.
         let is_local = |host: &str| {
-            host.rsplit_once(':')
-                .is_some_and(|(name, rest)| rest == port && matches!(name, "127.0.0.1" | "localhost" | "[::1]"))
+            host.rsplit_once(':').is_some_and(|(name, _)| matches!(name, "127.0.0.1" | "localhost" | "[::1]"))
                 || host.parse() == Ok(arrival.local)
         };
         let is_public =
@@ -90,12 +90,15 @@ impl FromRequestParts<Arc<Daemon>> for Site {
         let host = header_text(&parts.headers, header::HOST).unwrap_or_default().to_ascii_lowercase();
         if !is_ours(&host) && !config.allowed_hosts.is_empty() {
             daemon.listeners.note_refused_host(Some(&host));
-            let fix = "this host name is not allowed; the owner allows it with `shellphone connect --url https://HOST`";
+            let fix = "this host name is not allowed; the owner allows it with `shellphone connect --url https://HOST`, \
+                       or under allowedHosts in config.json";
             return Err(refuse(StatusCode::FORBIDDEN, fix));
         }
         if let Some(origin) = parts.headers.get(header::ORIGIN).map(|origin| origin.to_str().unwrap_or_default())
             && !HOSTED_ORIGINS.contains(&origin)
-            && !origin.split_once("://").is_some_and(|(_, host)| is_ours(host))
+            && !origin.split_once("://").is_some_and(|(_, page)| {
+                is_ours(page) && (page == host || !is_local(page) || page.ends_with(&format!(":{port}")))
+            })
         {
             return Err(refuse(StatusCode::FORBIDDEN, "requests from this web page's origin are not allowed"));
         }

@@ -167,9 +167,9 @@ impl Consent {
         let alert = complaint.map(|complaint| format!("<p role=alert>{complaint}</p>")).unwrap_or_default();
         let main = format!(
             "<h1>Connect “<bdi>{name}</bdi>” to your shellphone?</h1>
-             <p>That is the name it gives itself. You will return to <b>{host}</b>. It will be able to:</p><ul>{items}</ul>{alert}
+             <p>That is the name it gives itself. You will return to <b>{host}</b>. The client will be able to:</p><ul>{items}</ul>
              <form method=post><input type=hidden name=shown value=\"{shown}\">
-             <label for=code>Only if you started this yourself, run <code>shellphone connect --code</code> on your machine and enter the code.</label>
+             <label for=code>Only if you started this yourself, run <code>shellphone connect --code</code> on your machine and enter the code.</label>{alert}
              <input id=code name=code autocomplete=one-time-code autocapitalize=none spellcheck=false placeholder=0000-0000-0000-0000 required>
              <button name=decision value=allow>Allow</button><button name=decision value=deny formnovalidate>Deny</button></form>"
         );

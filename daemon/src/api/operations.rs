@@ -11,7 +11,11 @@ use wire::access::*;
 use wire::admin::*;
 use wire::board::*;
 use wire::bridge::*;
-use wire::views::RepoSummary;
+use wire::jobs::{
+    CancelJob, Consult, GetJob, GithubCheck, GithubSetup, HealthSnapshot, ListJobs, StartRun, SteerJob,
+    TelemetrySnapshot,
+};
+use wire::views::{RepoState, RepoSummary};
 
 use super::socket::Line;
 use crate::bridge::state::sort_by_urgency;
@@ -122,7 +126,7 @@ operations! { daemon, caller, call;
     Plain Forget => daemon.repos.forget(caller, call).await;
     Plain Rename => daemon.repos.rename(caller, call).await;
     Repo ListRepos => list_repos(daemon, caller, &call).await;
-    Repo GetState => daemon.bridge.state(caller, call).await;
+    Repo GetState => get_state(daemon, caller, call).await;
     Repo GetManifest => daemon.bridge.manifest(caller, call).await;
     Repo GetQueue => daemon.bridge.queue(caller, call).await;
     Repo CountPending => daemon.bridge.count_pending(caller).await;
@@ -151,10 +155,28 @@ operations! { daemon, caller, call;
     Plain ListAgents => daemon.board.agents(caller).await;
     Plain GetBoard => daemon.board.overview(caller, call).await;
     Plain GetThread => daemon.board.thread(caller, call).await;
+
+    Plain Consult => daemon.jobs.consult(caller, call).await;
+    Plain StartRun => daemon.jobs.start_run(caller, call).await;
+    Wait GetJob => daemon.jobs.wait(caller, &call.id, wait_limit(call.timeout_s)).await;
+    Plain ListJobs => daemon.jobs.list(call.limit).await;
+    Plain SteerJob => daemon.jobs.steer(caller, call).await;
+    Plain CancelJob => daemon.jobs.cancel(caller, &call.id).await;
+    Plain GithubSetup => daemon.jobs.set_up_github(caller, call).await;
+    Wait GithubCheck => daemon.jobs.check_github(caller, &call.repo).await;
+    Plain HealthSnapshot => daemon.health().await;
+    Plain TelemetrySnapshot => Ok(daemon.telemetry.snapshot());
 }
 
 async fn list_repos(daemon: &Daemon, caller: &Caller, call: &ListRepos) -> Result<Vec<RepoSummary>> {
     let mut repos = daemon.bridge.summaries(caller, call).await?;
+    daemon.jobs.add_needs(&mut repos);
     sort_by_urgency(&mut repos);
     Ok(repos)
+}
+
+async fn get_state(daemon: &Daemon, caller: &Caller, call: GetState) -> Result<RepoState> {
+    let mut state = daemon.bridge.state(caller, call).await?;
+    daemon.jobs.add_needs(std::slice::from_mut(&mut state.repo));
+    Ok(state)
 }

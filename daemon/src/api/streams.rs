@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::FutureExt;
 use rmcp::ServiceExt;
 use serde_json::from_str;
 use tokio::sync::broadcast::error::RecvError;
@@ -11,6 +12,7 @@ use wire::admin::{OpenMcp, Serve};
 use wire::board::{WaitForMessage, WatchBoard};
 use wire::bridge::{ListRepos, WatchRepos, WatchState};
 use wire::hook::{Hook, HookReply};
+use wire::jobs::WatchJob;
 
 use super::mcp::Mcp;
 use super::operations::{self, Operation, abandonable, execute, measured};
@@ -35,6 +37,7 @@ pub async fn dispatch(line: &mut Line, name: &str, arguments: &str) -> Result<()
         }
         WatchBoard::NAME => Box::pin(watch_board(line, from_str(arguments)?)).await,
         WaitForMessage::NAME => Box::pin(wait_for_message(line, from_str(arguments)?)).await,
+        WatchJob::NAME => Box::pin(watch_job(line, from_str(arguments)?)).await,
         Serve::NAME => Box::pin(serve(line, from_str(arguments)?)).await,
         _ => operations::dispatch(line, name, arguments).await,
     }
@@ -107,6 +110,15 @@ async fn watch_board(line: &mut Line, call: WatchBoard) -> Result<()> {
         } else {
             line.reply(messages).await?;
         }
+    }
+}
+
+async fn watch_job(line: &mut Line, call: WatchJob) -> Result<()> {
+    let (jobs, caller) = (line.daemon.jobs.clone(), line.caller.clone());
+    let mut following = jobs.follow(&caller, &call.id).await?;
+    loop {
+        line.reply(jobs.show(&caller, &mut following)).await?;
+        until(line, following.changed().map(Ok)).await?;
     }
 }
 

@@ -5,12 +5,13 @@ use std::sync::{Arc, LazyLock};
 use anyhow::{Context, Result};
 use futures_util::future::BoxFuture;
 use rmcp::RoleServer;
-use rmcp::model::{MetaObject, ToolAnnotations};
+use rmcp::model::{MetaObject, ProgressNotificationParam, ToolAnnotations};
 use rmcp::service::RequestContext;
 use schemars::JsonSchema;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use wire::access::Scope::{self, Board, Read, Record, Steer};
+use wire::jobs::{self, GetJob, Job};
 
 use super::operations::{Operation, execute};
 use super::{markdown, schema};
@@ -75,7 +76,31 @@ fn tool<O: Operation + JsonSchema + Clone + Sync>(
     Tool { definition, scopes, run }
 }
 
+/// Starts a consult and waits: to its end on this machine, and over HTTP for as long as a client will.
+async fn consult(mut invocation: Invocation<'_>) -> Result<String> {
+    let call: jobs::Consult = invocation.parse()?;
+    let (mut job, is_local) = (invocation.execute(call).await?, invocation.caller.is_local());
+    for round in 1_u32.. {
+        job = invocation.execute(GetJob { id: job.id, timeout_s: is_local.then_some(5.0) }).await?;
+        if job.state.has_ended() || !is_local {
+            break;
+        }
+        if let Some(token) = invocation.context.meta.get_progress_token() {
+            let progress = ProgressNotificationParam::new(token, round.into())
+                .with_message(job.progress.clone().unwrap_or_else(|| job.state.to_string()));
+            invocation.context.peer.notify_progress(progress).await.ok();
+        }
+    }
+    anyhow::ensure!(job.error.is_none(), markdown::jobs::job(&job));
+    Ok(markdown::jobs::job(&job))
+}
+
 impl Tool {
+    fn reaching_outside(mut self) -> Self {
+        self.definition.annotations = self.definition.annotations.map(|hints| hints.open_world(true));
+        self
+    }
+
     /// Our hooks name this tool, so Claude Code must not hide it behind a search.
     fn always_loaded(mut self) -> Self {
         let meta = [("anthropic/alwaysLoad".to_owned(), true.into())];
@@ -84,7 +109,8 @@ impl Tool {
     }
 }
 
-pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| bridge_tools().into_iter().chain(board_tools()).collect());
+pub static TOOLS: LazyLock<Vec<Tool>> =
+    LazyLock::new(|| bridge_tools().into_iter().chain(board_tools()).chain(job_tools()).collect());
 
 fn bridge_tools() -> Vec<Tool> {
     use Effect::*;
@@ -213,5 +239,32 @@ fn board_tools() -> Vec<Tool> {
             "The latest messages between two agents. Marks nothing read.",
             thread,
         ),
+    ]
+}
+
+fn job_tools() -> Vec<Tool> {
+    use Effect::*;
+    use Scope::{Consult, Run};
+    use markdown::jobs::snapshot;
+    fn job<Call>(_: &Call, job: Job) -> String {
+        markdown::jobs::job(&job)
+    }
+    let about = "Asks a fresh, read-only Claude a question about a project's code. It costs money and can take minutes; if it has not ended, get_job gives the answer.";
+    let consulting = tool::<jobs::Consult>(("consult", "Consult a fresh Claude"), (&[Consult], Reads), about, job)
+        .reaching_outside();
+    vec![
+        Tool { run: Box::new(|invocation| Box::pin(consult(invocation))), ..consulting },
+        tool::<jobs::StartRun>(
+            ("start_run", "Start a run"),
+            (&[Run], Adds),
+            "Has an agent do a coding task in a fresh clone, then pushes a branch and opens a draft pull request. Confirm the task with the user first.",
+            job,
+        )
+        .reaching_outside(),
+        tool::<GetJob>(("get_job", "Get a job"), (&[Consult, Run], Reads), "Waits for a consult or run to end, and gives its result or its progress.", job),
+        tool::<jobs::SteerJob>(("steer_job", "Steer a run"), (&[Run], Adds), "Adds guidance, which a run's agent gets when its current turn ends.", job),
+        tool::<jobs::CancelJob>(("cancel_job", "Cancel a job"), (&[Consult, Run], Removes), "Ends a consult or run. A run's work so far is pushed.", job),
+        tool::<jobs::HealthSnapshot>(("health_snapshot", "Check the daemon"), (&[Consult], Reads), "The daemon's version, uptime and load.", snapshot),
+        tool::<jobs::TelemetrySnapshot>(("telemetry_snapshot", "See call statistics"), (&[Consult], Reads), "Counts, errors and latency by operation, since the daemon started.", snapshot),
     ]
 }

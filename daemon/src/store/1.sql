@@ -65,8 +65,11 @@ CREATE TABLE mail (
 ) WITHOUT ROWID;
 CREATE INDEX unread_mail ON mail (agent, message) WHERE read IS NULL;
 
+-- A job is `settled` once it has ended and no longer waits on the owner.
 CREATE TABLE jobs (
     id TEXT NOT NULL UNIQUE,
+    settled INTEGER NOT NULL,
+    remote_day TEXT,
     data TEXT NOT NULL
 );
 

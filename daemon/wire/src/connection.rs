@@ -134,6 +134,7 @@ impl Connection {
 
 /// One of shellphone's binaries, which are installed side by side.
 pub fn sibling(name: &str) -> Result<PathBuf> {
+    // After an upgrade replaces a running binary, only its folder is still right.
     let own = std::env::current_exe().context("cannot tell where shellphone is installed")?;
     let path = own.canonicalize().unwrap_or(own).with_file_name(name);
     ensure!(path.exists(), "{} is missing; install shellphone again", path.display());

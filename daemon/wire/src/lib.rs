@@ -11,6 +11,7 @@ pub mod connection;
 pub mod files;
 pub mod home;
 pub mod hook;
+pub mod jobs;
 pub mod phrases;
 pub mod text;
 pub mod views;

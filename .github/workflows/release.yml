@@ -1,0 +1,36 @@
+name: Release
+on:
+  push:
+    tags: ["v*"]
+permissions:
+  contents: read
+jobs:
+  packages:
+    strategy:
+      matrix:
+        os: [ubuntu-22.04, macos-latest]
+    runs-on: ${{ matrix.os }}
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v4
+      - run: npm install --global @anthropic-ai/mcpb@2.1.2 && client/package
+      - run: |
+          gh release create "$GITHUB_REF_NAME" --notes-file CHANGELOG.md || true
+          gh release upload "$GITHUB_REF_NAME" target/package/*
+        env:
+          GH_TOKEN: ${{ github.token }}
+  image:
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      packages: write
+    steps:
+      - uses: actions/checkout@v4
+      - run: |
+          image="ghcr.io/${GITHUB_REPOSITORY,,}-agent:$GITHUB_REF_NAME"
+          echo "$TOKEN" | docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin
+          docker build --file daemon/image/Dockerfile --tag "$image" .
+          docker push "$image"
+        env:
+          TOKEN: ${{ github.token }}

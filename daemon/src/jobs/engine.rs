@@ -1,0 +1,237 @@
+//! The queue: taking jobs in, starting them in turn, and recording how each ends.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow, ensure};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use wire::bridge::MAX_INSTRUCTION_CHARS;
+use wire::home::Home;
+use wire::jobs::{Failure, Job, Kind, State};
+
+use super::{Failed, Handle, Jobs, Record, Work, interrupted};
+use crate::bridge::Bridge;
+use crate::caller::Caller;
+use crate::config::Config;
+use crate::json_file::JsonFile;
+use crate::process::blocking;
+use crate::repos::Repos;
+use crate::store::{Store, json_rows};
+
+const MAX_OPEN: usize = 32;
+const KEPT_JOBS: u32 = 1000;
+const MAX_PROMPT_CHARS: usize = 4 * MAX_INSTRUCTION_CHARS;
+
+/// Writes into `job` how `error` ended it.
+pub(super) fn record_failure(job: &mut Job, error: &anyhow::Error) {
+    let failure = error.downcast_ref::<Failed>().map_or(Failure::Error, |failed| failed.0);
+    (job.failure, job.error) = (Some(failure), Some(format!("{error:#}")));
+    job.state = match failure {
+        Failure::Cancelled => State::Cancelled,
+        _ if job.branch.is_some() => State::Saved,
+        Failure::RateLimited | Failure::OverBudget => State::Limited,
+        _ => State::Failed,
+    };
+}
+
+impl Jobs {
+    pub async fn start(
+        home: Home,
+        config: Arc<JsonFile<Config>>,
+        store: Store,
+        (repos, bridge): (Arc<Repos>, Arc<Bridge>),
+        leaving: CancellationToken,
+    ) -> Result<Arc<Self>> {
+        let unsettled = "SELECT data FROM jobs WHERE NOT settled ORDER BY rowid";
+        let records = store.run(|database| json_rows::<Record>(database, unsettled, [])).await?;
+        let jobs = Arc::new(Self {
+            home,
+            config,
+            store,
+            repos,
+            bridge,
+            runtime: tokio::runtime::Handle::current(),
+            open: Mutex::default(),
+            unseen: Mutex::default(),
+            submitting: tokio::sync::Mutex::default(),
+            github: Default::default(),
+            tasks: TaskTracker::new(),
+            leaving,
+        });
+        for mut record in records {
+            match (record.job.state, &record.work) {
+                (state, _) if state.has_ended() => jobs.note_unseen(&record),
+                (State::Queued, _) => drop(jobs.admit(record)),
+                (_, Work::Run(_)) => {
+                    record.job.state = State::Saving;
+                    jobs.launch(jobs.admit(record));
+                }
+                (_, Work::Consult { .. }) => {
+                    record_failure(&mut record.job, &anyhow!(interrupted()));
+                    jobs.conclude(&jobs.admit(record.clone()), record.job).await;
+                }
+            }
+        }
+        jobs.start_next();
+        tokio::spawn(jobs.clone().poll_github());
+        Ok(jobs)
+    }
+
+    /// Returns once every running job has saved what it can.
+    pub async fn drain(&self) {
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    fn admit(&self, record: Record) -> Arc<Handle> {
+        let (id, leaving) = (record.job.id.clone(), self.leaving.clone());
+        let handle =
+            Arc::new(Handle { id, record: watch::Sender::new(record), cancelled: CancellationToken::new(), leaving });
+        self.open.lock().push(handle.clone());
+        handle
+    }
+
+    pub(super) fn save(&self, record: &Record) -> impl Future<Output = Result<()>> + use<> {
+        let is_settled = record.job.state.has_ended() && (record.is_seen || !waits_on_owner(&record.job));
+        let remote_day = record.is_remote.then(|| record.job.created.strftime("%F").to_string());
+        let row = serde_json::to_string(record).map(|data| (record.job.id.clone(), is_settled, remote_day, data));
+        self.store.run(|database| {
+            database.execute(
+                "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET settled = ?2, data = ?4",
+                row?,
+            )?;
+            database.execute(
+                "DELETE FROM jobs WHERE settled AND rowid <= (SELECT max(rowid) FROM jobs) - ?",
+                [KEPT_JOBS],
+            )?;
+            Ok(())
+        })
+    }
+
+    pub(super) async fn checkpoint(&self, job: &Handle) -> Result<()> {
+        let saved = self.save(&job.record.borrow());
+        saved.await
+    }
+
+    /// `caller` is `None` for what the poller found.
+    pub(super) async fn submit(self: &Arc<Self>, caller: Option<&Caller>, mut record: Record) -> Result<Job> {
+        let length = record.job.prompt.chars().count();
+        ensure!(!record.job.prompt.trim().is_empty(), "the prompt is blank");
+        ensure!(length <= MAX_PROMPT_CHARS, "the prompt has {length} characters, over the limit of {MAX_PROMPT_CHARS}");
+        let _one_at_a_time = self.submitting.lock().await;
+        ensure!(
+            self.open.lock().len() < MAX_OPEN,
+            "{MAX_OPEN} jobs are queued or running, the limit; wait for one, or cancel one"
+        );
+        record.is_remote = caller.is_some_and(|caller| !caller.is_local());
+        if record.is_remote {
+            let (cap, today) = (self.settings()?.remote_per_day, record.job.created.strftime("%F").to_string());
+            let count = "SELECT count(*) FROM jobs WHERE remote_day = ?";
+            let used: u32 =
+                self.store.run(|database| Ok(database.query_row(count, [today], |row| row.get(0))?)).await?;
+            ensure!(
+                used < cap,
+                "remote callers have started {cap} jobs today (UTC), the daily cap; the owner can raise jobs.remotePerDay"
+            );
+        }
+        self.save(&record).await?;
+        let handle = self.admit(record);
+        self.start_next();
+        Ok(handle.view())
+    }
+
+    /// Starts queued jobs while there is room. Two on one issue or pull request take turns.
+    fn start_next(self: &Arc<Self>) {
+        let limit = self.config.get_or_last_good().jobs.settings.concurrency.get().into();
+        let subject = |job: &Handle| match &*job.record.borrow() {
+            Record { work: Work::Run(run), path, .. } => Some((path.clone(), run.request.as_ref()?.number)),
+            _ => None,
+        };
+        let open = self.open.lock();
+        let is_queued = |job: &Handle| job.record.borrow().job.state == State::Queued;
+        for job in open.iter().filter(|job| is_queued(job) && !self.leaving.is_cancelled()) {
+            let active: Vec<_> = open.iter().filter(|other| !is_queued(other)).map(|other| subject(other)).collect();
+            let has_turn = active.len() < limit && (subject(job).is_none() || !active.contains(&subject(job)));
+            if has_turn || job.cancelled.is_cancelled() {
+                job.update(|job| job.state = State::Running);
+                self.launch(job.clone());
+            }
+        }
+    }
+
+    pub(super) fn withdraw(self: &Arc<Self>, job: &Handle) {
+        job.cancelled.cancel();
+        self.start_next();
+    }
+
+    fn launch(self: &Arc<Self>, job: Arc<Handle>) {
+        let jobs = self.clone();
+        let task = async move {
+            let began = Instant::now();
+            let result = AssertUnwindSafe(jobs.perform(&job)).catch_unwind().await;
+            let mut ended = Job {
+                state: State::Done,
+                progress: None,
+                duration_ms: began.elapsed().as_millis() as u64,
+                ..job.view()
+            };
+            if let Err(error) = result.unwrap_or_else(|_| Err(anyhow!("internal error; see `shellphone daemon logs`")))
+            {
+                record_failure(&mut ended, &error);
+            }
+            jobs.conclude(&job, ended).await;
+            jobs.start_next();
+        };
+        self.tasks.spawn_on(task, &self.runtime);
+    }
+
+    async fn perform(&self, job: &Handle) -> Result<()> {
+        let work = job.record.borrow().work.clone();
+        if job.view().state == State::Running {
+            job.unless_stopped(self.checkpoint(job)).await?;
+        }
+        match work {
+            Work::Consult { folder, web } => {
+                job.enter_stage("thinking");
+                self.answer(job, folder, web).await
+            }
+            Work::Run(_) => Box::pin(self.carry_out(job)).await,
+        }
+    }
+
+    /// On disk first: whoever waits for the end must find all of it there.
+    async fn conclude(self: &Arc<Self>, job: &Handle, ended: Job) {
+        let record = Record { job: ended.clone(), ..job.record.borrow().clone() };
+        tracing::info!("{} {} ended as {}", ended.kind, ended.id, ended.state);
+        let (jobs, keeps_folder) = (self.clone(), matches!(&record.work, Work::Run(run) if run.holds_unpushed_work));
+        let kept = blocking(move || if ended.kind == Kind::Consult { jobs.keep_result(&ended) } else { Ok(()) });
+        let (saved, kept) = tokio::join!(self.save(&record), kept);
+        if let Err(error) = saved.and(kept) {
+            tracing::warn!("cannot keep the result of job {}: {error:#}", job.id);
+        }
+        self.note_unseen(&record);
+        job.record.send_replace(record);
+        self.open.lock().retain(|other| other.id != job.id);
+        let folder = self.folder(&job.id);
+        if !keeps_folder {
+            tokio::task::spawn_blocking(move || std::fs::remove_dir_all(folder));
+        }
+    }
+
+    fn note_unseen(&self, Record { job, path, is_seen, .. }: &Record) {
+        if waits_on_owner(job) && !is_seen {
+            let need = format!("run {} is {}; `shellphone job show {0}` has the rest", job.id, job.state);
+            self.unseen.lock().insert(job.id.clone(), (path.clone(), need));
+            self.repos.watcher.announce();
+        }
+    }
+}
+
+fn waits_on_owner(job: &Job) -> bool {
+    job.kind == Kind::Run && job.state != State::Cancelled
+}

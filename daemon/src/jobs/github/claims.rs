@@ -1,0 +1,97 @@
+//! The state that machines share, as refs. Creating a ref succeeds for exactly one of those who try.
+
+use anyhow::{Result, bail};
+use axum::http::Method;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+use wire::jobs::Failure;
+
+use super::api::Refused;
+use super::{Forge, Request, text};
+use crate::jobs::Failed;
+use crate::jobs::settings::Settings;
+
+/// Older requests start nothing, so that their claims can be removed.
+pub const REQUEST_LIFETIME: SignedDuration = SignedDuration::from_hours(30 * 24);
+const REMOVED_PER_RUN: usize = 4;
+
+fn day(time: Timestamp) -> String {
+    time.strftime("%F").to_string()
+}
+
+impl Forge {
+    /// `false` if it exists already. A 422 can also mean that the commit does not.
+    async fn create_ref(&self, name: &str, commit: &str) -> Result<bool> {
+        let body = json!({"ref": format!("refs/shellphone/{name}"), "sha": commit});
+        match self.api.write(Method::POST, &self.path("/git/refs"), Some(body)).await {
+            Err(error)
+                if error
+                    .downcast_ref::<Refused>()
+                    .is_some_and(|refused| refused.message.contains("already exists")) =>
+            {
+                Ok(false)
+            }
+            created => created.map(|_| true),
+        }
+    }
+
+    pub(super) async fn delete_ref(&self, name: &str) -> Result<()> {
+        self.api.write(Method::DELETE, &self.path(&format!("/git/refs/shellphone/{name}")), None).await.map(drop)
+    }
+
+    /// The names after `prefix`, each with its commit.
+    pub(super) async fn refs_below(&self, prefix: &str) -> Result<Vec<(String, String)>> {
+        let (found, whole) = (
+            self.api.list(&self.path(&format!("/git/matching-refs/shellphone/{prefix}")), None).await?,
+            format!("refs/shellphone/{prefix}"),
+        );
+        Ok(found
+            .iter()
+            .filter_map(|found| {
+                Some((found["ref"].as_str()?.strip_prefix(&whole)?.to_owned(), text(&found["object"]["sha"])))
+            })
+            .collect())
+    }
+
+    /// Named by the request's own day, so that midnight does not make it new.
+    pub async fn claim(&self, request: &Request, commit: &str) -> Result<bool> {
+        self.create_ref(&format!("claims/{}/{}", day(request.made), request.key), commit).await
+    }
+
+    /// Claims one of today's numbered places for the item, and one for the repository.
+    pub async fn spend_budget(&self, request: &Request, commit: &str, settings: &Settings) -> Result<()> {
+        let (today, claims) = (day(Timestamp::now()), self.refs_below("claims/").await?);
+        let budgets = [
+            (format!("item-{}", request.number), settings.runs_per_item, "runsPerItem"),
+            ("all".into(), settings.runs_per_day, "runsPerDay"),
+        ];
+        'budgets: for (name, limit, setting) in budgets {
+            for place in (1..=limit).map(|number| format!("{today}/budget-{name}-{number}")) {
+                if !claims.iter().any(|(taken, _)| *taken == place)
+                    && self.create_ref(&format!("claims/{place}"), commit).await?
+                {
+                    continue 'budgets;
+                }
+            }
+            bail!(Failed(
+                Failure::OverBudget,
+                format!("today's {limit} runs are used up; jobs.{setting} sets the limit")
+            ));
+        }
+        let oldest_kept = day(Timestamp::now() - REQUEST_LIFETIME - SignedDuration::from_hours(48));
+        for (name, _) in claims.iter().filter(|(name, _)| *name < oldest_kept).take(REMOVED_PER_RUN) {
+            self.delete_ref(&format!("claims/{name}")).await.ok();
+        }
+        Ok(())
+    }
+
+    /// Records the commit that a run last pushed to a pull request, so that CI on anyone else's starts nothing.
+    pub(super) async fn set_head(&self, number: u64, commit: &str) -> Result<()> {
+        if !self.create_ref(&format!("heads/{number}"), commit).await? {
+            let (path, body) =
+                (self.path(&format!("/git/refs/shellphone/heads/{number}")), json!({"sha": commit, "force": true}));
+            self.api.write(Method::PATCH, &path, Some(body)).await?;
+        }
+        Ok(())
+    }
+}

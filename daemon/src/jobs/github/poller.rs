@@ -1,0 +1,154 @@
+//! Reading GitHub for requests. The cursor moves only after what was found is queued on disk.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::http::StatusCode;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use wire::jobs::Kind;
+
+use super::Forge;
+use super::api::Refused;
+use super::claims::REQUEST_LIFETIME;
+use super::triggers::{self, Trigger};
+use crate::jobs::run::Run;
+use crate::jobs::{Jobs, Record, Work};
+use crate::repos::registry::Entry;
+use crate::store::json_rows;
+
+/// A comment can appear in the list a little after its own time.
+const OVERLAP: SignedDuration = SignedDuration::from_mins(2);
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Cursor {
+    /// Nothing from before `github setup` starts a run.
+    began: Timestamp,
+    /// It moves only when something arrives, which keeps the URL, and so its ETag, the same.
+    latest: Timestamp,
+    handled: BTreeMap<String, Timestamp>,
+}
+
+impl Jobs {
+    pub(in crate::jobs) async fn poll_github(self: Arc<Self>) {
+        let mut pulse = self.repos.watcher.pulse();
+        loop {
+            let registry = self.repos.registry.get_or_last_good();
+            let polled: Vec<_> = registry.repos.iter().filter(|entry| entry.settings.github.is_some()).collect();
+            self.github.troubles.lock().retain(|path, _| polled.iter().any(|entry| entry.path == *path));
+            for entry in &polled {
+                let result = self.poll(entry).await;
+                self.report(entry, result);
+            }
+            if polled.is_empty() {
+                pulse.changed().await.ok();
+            }
+            let seconds =
+                if polled.is_empty() { 1.0 } else { self.config.get_or_last_good().jobs.settings.poll_seconds.get() };
+            tokio::time::sleep(Duration::from_secs_f64(seconds.clamp(0.1, 86_400.0))).await;
+        }
+    }
+
+    /// Once for each new trouble. Being offline is logged, but is not the owner's to mend.
+    fn report(&self, entry: &Entry, result: Result<()>) {
+        let mut troubles = self.github.troubles.lock();
+        let Err(error) = result else { return drop(troubles.remove(&entry.path)) };
+        let trouble = format!("GitHub comments are not being read: {error:#}");
+        if trouble.contains("cannot reach GitHub") {
+            return tracing::debug!("{trouble}");
+        }
+        if troubles.insert(entry.path.clone(), trouble.clone()).as_ref() != Some(&trouble) {
+            tracing::warn!("{}: {trouble}", entry.name);
+            self.bridge.nudge("needs-input", &entry.name, &trouble, serde_json::json!({}));
+            self.repos.watcher.announce();
+        }
+    }
+
+    pub(super) async fn cursor(&self, slug: &str) -> Result<Cursor> {
+        let key = slug.to_owned();
+        let stored = self
+            .store
+            .run(|database| json_rows(database, "SELECT data FROM polls WHERE repository = ?", [key]))
+            .await?
+            .pop();
+        let now = wire::text::now();
+        let cursor = stored.clone().unwrap_or(Cursor { began: now, latest: now, handled: BTreeMap::new() });
+        if stored.is_none() {
+            self.save_cursor(slug, &cursor).await?;
+        }
+        Ok(cursor)
+    }
+
+    async fn save_cursor(&self, slug: &str, cursor: &Cursor) -> Result<()> {
+        let row = (slug.to_owned(), serde_json::to_string(cursor)?);
+        self.store
+            .run(|database| Ok(database.execute("INSERT OR REPLACE INTO polls VALUES (?, ?)", row).map(drop)?))
+            .await
+    }
+
+    async fn poll(self: &Arc<Self>, entry: &Entry) -> Result<()> {
+        let (settings, forge) = (self.settings()?, self.remote_of(&entry.path).await?.1);
+        let forge = forge.filter(|forge| Some(&forge.slug) == entry.settings.github.as_ref());
+        let forge = forge.context("its origin has changed; run `shellphone github setup` again")?;
+        let before = self.cursor(&forge.slug).await?;
+        let mut cursor = before.clone();
+
+        let heads = forge.refs_below("heads/").await?;
+        let heads: Vec<(u64, String)> =
+            heads.into_iter().filter_map(|(number, commit)| Some((number.parse().ok()?, commit))).collect();
+        let ours: Vec<u64> = heads.iter().map(|(number, _)| *number).collect();
+        let mut latest = cursor.latest;
+        for kind in ["issues", "pulls"] {
+            // By creation, so that an edit between two pages moves nothing past us.
+            let path = format!("/{kind}/comments?sort=created&direction=asc&since={}", cursor.latest - OVERLAP);
+            for comment in forge.api.list(&forge.path(&path), None).await? {
+                latest = latest.max(super::text(&comment["updated_at"]).parse().unwrap_or(latest));
+                if let Some(trigger) =
+                    triggers::of_comment(&comment, &ours, &settings).filter(|found| found.request.made >= cursor.began)
+                {
+                    self.take_up(entry, &forge, trigger, &mut cursor).await?;
+                }
+            }
+        }
+        for (number, head) in &heads {
+            for trigger in forge.follow_ups(*number, head, &settings, |key| !cursor.handled.contains_key(key)).await? {
+                self.take_up(entry, &forge, trigger, &mut cursor).await?;
+            }
+        }
+        cursor.latest = latest;
+        cursor.handled.retain(|_, made| Timestamp::now().duration_since(*made) < REQUEST_LIFETIME);
+        if cursor != before {
+            self.save_cursor(&forge.slug, &cursor).await?;
+        }
+        Ok(())
+    }
+
+    async fn take_up(
+        self: &Arc<Self>,
+        entry: &Entry,
+        forge: &Forge,
+        trigger: Trigger,
+        cursor: &mut Cursor,
+    ) -> Result<()> {
+        let (key, made) = (trigger.request.key.clone(), trigger.request.made);
+        if cursor.handled.contains_key(&key) {
+            return Ok(());
+        }
+        let is_gone = |error: &anyhow::Error| {
+            error.downcast_ref::<Refused>().is_some_and(|refused| {
+                [StatusCode::NOT_FOUND, StatusCode::GONE, StatusCode::MOVED_PERMANENTLY].contains(&refused.status)
+            })
+        };
+        let open =
+            forge.with_subject(trigger).await.or_else(|error| if is_gone(&error) { Ok(None) } else { Err(error) })?;
+        if let Some(Trigger { request, task, from }) = open {
+            let (from, work) =
+                (format!("{from} on #{}", request.number), Work::Run(Run::new(self.settings()?.engine, Some(request))));
+            self.submit(None, Record::new(Kind::Run, entry.name.clone(), entry.path.clone(), task, from, work)).await?;
+        }
+        cursor.handled.insert(key, made);
+        self.save_cursor(&forge.slug, cursor).await
+    }
+}

@@ -1,0 +1,183 @@
+//! `github setup` and `github check`.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use axum::http::{Method, StatusCode};
+use serde_json::json;
+use wire::admin::Check;
+use wire::jobs::{GithubReport, GithubSetup, Kind};
+
+use super::api::Refused;
+use super::{Forge, TOKEN_FILE, text};
+use crate::caller::Caller;
+use crate::jobs::agent::{Powers, Turn};
+use crate::jobs::confinement::View;
+use crate::jobs::logins::SECRETS_FILE;
+use crate::jobs::sandbox::private_folder;
+use crate::jobs::workspace::Workspace;
+use crate::jobs::{Handle, Jobs, Record, Work};
+use crate::process::blocking;
+use crate::repos::Repo;
+
+const RULESET: &str = "shellphone: changes only by pull request";
+const TEMPLATES: [(&str, &str); 2] = [
+    (
+        SECRETS_FILE,
+        "# The logins that consults and runs get. `claude setup-token` makes the first.\nCLAUDE_CODE_OAUTH_TOKEN=\nANTHROPIC_API_KEY=\nOPENAI_API_KEY=\n",
+    ),
+    (TOKEN_FILE, "# For the daemon alone. Left empty, `gh auth token` is used.\nGITHUB_TOKEN=\n"),
+];
+
+impl Jobs {
+    async fn on_github(&self, repo: &Repo) -> Result<(crate::jobs::workspace::Remote, Forge)> {
+        let (remote, forge) = self.remote_of(&repo.entry.path).await?;
+        Ok((remote, forge.context("this repo's origin is not on GitHub; for GitHub Enterprise, set jobs.githubApi")?))
+    }
+
+    pub async fn set_up_github(self: &Arc<Self>, caller: &Caller, call: GithubSetup) -> Result<GithubReport> {
+        let (repo, mut steps) = (self.repos.find(caller, &call.repo).await?, Vec::new());
+        for (file, template) in TEMPLATES.map(|(name, template)| (self.home.root().join(name), template)) {
+            if !file.exists() {
+                wire::files::replace(&file, template.as_bytes(), 0o600)?;
+                steps.push(format!("prepared {}", file.display()));
+            }
+        }
+        let (_, forge) = self.on_github(&repo).await?;
+        let (user, repository) = (forge.api.get("/user").await?, forge.repository().await?);
+        self.refuse_plan_login(wire::jobs::Engine::Codex, &repository)?;
+        let (config, owner) = (self.config.clone(), user["id"].as_u64().context("GitHub gave no user id")?);
+        blocking(move || config.update(|config| Ok(config.jobs.keys.insert("ownerId".into(), owner.into())))).await?;
+        self.cursor(&forge.slug).await?;
+        let (path, slug) = (repo.entry.path.clone(), forge.slug.clone());
+        self.repos
+            .change_registry(move |registry| Ok(registry.entry_mut(&path)?.settings.github.replace(slug)))
+            .await?;
+        steps.push(format!(
+            "/shellphone comments on {} from {} (id {owner}) now start runs",
+            forge.slug,
+            text(&user["login"])
+        ));
+
+        let effect = format!(
+            "The ruleset lets {} change only through a pull request, with no force push or deletion. Nobody can bypass it: \
+             you too will no longer be able to push to it directly.",
+            text(&repository["default_branch"])
+        );
+        let protected = forge.protect(call.add_ruleset).await;
+        let refusal = protected.as_ref().err().and_then(|error| error.downcast_ref::<Refused>());
+        if let Some(refused) =
+            refusal.filter(|refused| [StatusCode::FORBIDDEN, StatusCode::NOT_FOUND].contains(&refused.status))
+        {
+            steps.push(format!(
+                "no ruleset: this plan has none, or the token may not manage them ({})",
+                refused.message
+            ));
+            return Ok(GithubReport { steps, ruleset_effect: None });
+        }
+        let is_protected = protected?;
+        steps.extend(is_protected.then(|| "the default branch has the ruleset".to_owned()));
+        Ok(GithubReport { steps, ruleset_effect: (!is_protected).then_some(effect) })
+    }
+
+    pub async fn check_github(&self, caller: &Caller, name: &str) -> Result<Vec<Check>> {
+        let repo = self.repos.find(caller, name).await?;
+        let ((remote, forge), sandbox) =
+            (self.on_github(&repo).await?, self.sandbox(&format!("check-{}", crate::random::hex_id(8)), None)?);
+        let workspace = Workspace { sandbox, remote };
+        let (sandbox, settings) = (&workspace.sandbox, &workspace.sandbox.settings);
+        let token = async {
+            let user = forge.api.get("/user").await?;
+            ensure!(
+                user["id"].as_u64() == settings.owner_id,
+                "it is {}'s, who is not the recorded owner",
+                text(&user["login"])
+            );
+            Ok(text(&user["login"]))
+        };
+        // The API reports the user's rights, not the token's. A dry run asks the git server itself.
+        let push = async {
+            let default = workspace.fetch(None).await?;
+            workspace
+                .git(&[
+                    "push",
+                    "--dry-run",
+                    "--",
+                    &workspace.remote.url,
+                    &format!("refs/heads/{default}:refs/heads/shellphone/check"),
+                ])
+                .await
+        };
+        let model = async {
+            let record = Record::new(
+                Kind::Consult,
+                String::new(),
+                "".into(),
+                String::new(),
+                String::new(),
+                Work::Consult { folder: "".into(), web: false },
+            );
+            let job = Handle {
+                id: String::new(),
+                record: tokio::sync::watch::Sender::new(record),
+                cancelled: Default::default(),
+                leaving: self.leaving.clone(),
+            };
+            let folder = private_folder(workspace.folder("empty"))?;
+            let view = View { readable: vec![folder.clone()], ..View::default() };
+            let turn = Turn {
+                engine: settings.engine,
+                prompt: "Reply with the word ready.".into(),
+                folder,
+                view,
+                powers: Powers::Read,
+                budget_usd: 1.0,
+            };
+            let too_slow = async {
+                tokio::time::sleep(std::time::Duration::from_secs(60)).await;
+                anyhow::anyhow!("no reply came in a minute")
+            };
+            Ok(format!("replied {:?}", wire::text::shorten(&turn.take(sandbox, &job, too_slow).await?, 40)))
+        };
+        let (token, push, launcher, model): (Result<String>, _, _, Result<String>) =
+            tokio::join!(token, push, sandbox.check(), model);
+        std::fs::remove_dir_all(&sandbox.folder).ok();
+        Ok(vec![
+            Check::of("token", token, "log in again, then run `shellphone github setup`"),
+            Check::of(
+                "push access",
+                push.map(|_| &forge.slug),
+                "give the token write access to contents, issues and pull requests",
+            ),
+            Check::of("launcher", launcher.map(|()| "holds, checked from inside"), "see the launchers in docs/runs.md"),
+            Check::of("model", model, "put a working login into secrets.env"),
+        ])
+    }
+}
+
+impl Forge {
+    /// Whether the default branch has our ruleset, after adding it if `may_add`.
+    async fn protect(&self, may_add: bool) -> Result<bool> {
+        let exists =
+            self.api.list(&self.path("/rulesets"), None).await?.iter().any(|ruleset| ruleset["name"] == RULESET);
+        if may_add && !exists {
+            let review = json!({
+                "required_approving_review_count": 0,
+                "dismiss_stale_reviews_on_push": false,
+                "require_code_owner_review": false,
+                "require_last_push_approval": false,
+                "required_review_thread_resolution": false,
+            });
+            let ruleset = json!({
+                "name": RULESET,
+                "target": "branch",
+                "enforcement": "active",
+                "bypass_actors": [],
+                "conditions": {"ref_name": {"include": ["~DEFAULT_BRANCH"], "exclude": []}},
+                "rules": [{"type": "deletion"}, {"type": "non_fast_forward"}, {"type": "pull_request", "parameters": review}],
+            });
+            self.api.write(Method::POST, &self.path("/rulesets"), Some(ruleset)).await?;
+        }
+        Ok(exists || may_add)
+    }
+}

@@ -1,0 +1,146 @@
+//! `shellphoned --worker`: the first process inside a sandbox.
+//!
+//! It proves that the sandbox holds, bridges the proxy onto loopback, and runs one program. Its
+//! stdin is its lifeline: when that closes, the daemon has cancelled or died, and everything ends.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, Write};
+use std::net::{Shutdown, TcpListener};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::thread::spawn;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, WaitOptions};
+use serde::{Deserialize, Serialize};
+
+/// What the worker writes to stderr before anything else, once its checks have passed.
+pub const CHECKED: &str = "shellphone: the sandbox holds";
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Order {
+    pub command: Vec<String>,
+    pub input: String,
+    pub folder: PathBuf,
+    pub environment: BTreeMap<String, String>,
+    /// More of the environment, as JSON. It is removed once read.
+    pub secrets_file: Option<PathBuf>,
+    pub proxy: Option<Proxy>,
+    /// A file that exists outside, and must not be readable here.
+    pub canary: PathBuf,
+    /// `folder` is the user's own: it must not be writable, and the sockets in it must be no use.
+    pub is_read_only: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Proxy {
+    Socket(PathBuf),
+    Port(u16),
+}
+
+pub fn run() -> Result<u8> {
+    let mut line = String::new();
+    std::io::stdin().lock().read_line(&mut line)?;
+    let order: Order = serde_json::from_str(&line)?;
+    check(&order)?;
+    eprintln!("{CHECKED}");
+
+    let (program, arguments) = order.command.split_first().context("there is nothing to run")?;
+    let mut command = Command::new(program);
+    let path = std::env::var_os("PATH").map(|path| ("PATH", path));
+    command.args(arguments).current_dir(&order.folder).env_clear().envs(path).envs(&order.environment).process_group(0);
+    if let Some(file) = &order.secrets_file {
+        command.envs(serde_json::from_slice::<BTreeMap<String, String>>(&std::fs::read(file)?)?);
+        std::fs::remove_file(file)?;
+    }
+    if let Some(proxy) = &order.proxy {
+        let port = match proxy {
+            Proxy::Socket(socket) => bridge(socket)?,
+            Proxy::Port(port) => *port,
+        };
+        command.envs(
+            ["HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy"]
+                .map(|name| (name, format!("http://127.0.0.1:{port}"))),
+        );
+    }
+    #[cfg(target_os = "linux")]
+    confine(&mut command, order.is_read_only)?;
+    let mut child = command.stdin(Stdio::piped()).spawn().with_context(|| format!("cannot run {program}"))?;
+    let (pid, input) = (Pid::from_child(&child), child.stdin.take());
+    spawn(move || input.map(|mut input| input.write_all(order.input.as_bytes())));
+    spawn(move || {
+        std::io::copy(&mut std::io::stdin(), &mut std::io::sink()).ok();
+        rustix::process::kill_process_group(pid, Signal::KILL)
+    });
+    // As the first process, this one also inherits every orphan.
+    loop {
+        if let Some((_, status)) = rustix::process::wait(WaitOptions::empty())?.filter(|(ended, _)| *ended == pid) {
+            rustix::process::kill_process_group(pid, Signal::KILL).ok();
+            return Ok(status.exit_status().map_or(u8::MAX, |code| code as u8));
+        }
+    }
+}
+
+fn check(order: &Order) -> Result<()> {
+    ensure!(std::fs::File::open(&order.canary).is_err(), "shellphone's own files can be read from inside");
+    let is_writable = rustix::fs::access(&order.folder, rustix::fs::Access::WRITE_OK).is_ok();
+    ensure!(!(order.is_read_only && is_writable), "the project can be written from inside");
+    let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
+    ensure!(routes.lines().skip(1).all(|route| route.starts_with("lo\t")), "the network can be reached from inside");
+    Ok(())
+}
+
+/// Gives the loopback port that now leads to `socket`.
+fn bridge(socket: &Path) -> Result<u16> {
+    let (listener, socket) = (TcpListener::bind("127.0.0.1:0")?, socket.to_owned());
+    let port = listener.local_addr()?.port();
+    let carry = move |mut inside: std::net::TcpStream| -> std::io::Result<()> {
+        inside.set_nodelay(true)?;
+        let mut outside = UnixStream::connect(&socket)?;
+        let (mut inside_reader, mut outside_writer) = (inside.try_clone()?, outside.try_clone()?);
+        spawn(move || {
+            (std::io::copy(&mut inside_reader, &mut outside_writer), outside_writer.shutdown(Shutdown::Write))
+        });
+        spawn(move || (std::io::copy(&mut outside, &mut inside), inside.shutdown(Shutdown::Both)));
+        Ok(())
+    };
+    spawn(move || listener.incoming().flatten().for_each(|inside| drop(carry(inside))));
+    Ok(port)
+}
+
+/// A read-only mount does not stop a connection to a socket on it, so the program may open none.
+#[cfg(target_os = "linux")]
+fn confine(command: &mut Command, denies_sockets: bool) -> Result<()> {
+    use seccompiler::{
+        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    };
+
+    // Or the program could have this process connect for it.
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    if !denies_sockets {
+        return Ok(());
+    }
+    let when = |argument, test, value: i32| {
+        SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value as u64)?])
+    };
+    let datagram = |kind| when(1, SeccompCmpOp::MaskedEq(0xf), kind);
+    let denied = [
+        (libc::SYS_socket, vec![when(0, SeccompCmpOp::Eq, libc::AF_UNIX)?, when(0, SeccompCmpOp::Eq, libc::AF_VSOCK)?]),
+        // Half of a datagram pair can send to any path.
+        (libc::SYS_socketpair, vec![datagram(libc::SOCK_DGRAM)?, datagram(libc::SOCK_RAW)?]),
+        (libc::SYS_io_uring_setup, Vec::new()),
+    ];
+    const X32_CALLS: i64 = 0x4000_0000;
+    let rules =
+        denied.into_iter().flat_map(|(call, rules)| [(call, rules.clone()), (call | X32_CALLS, rules)]).collect();
+    let refuse = SeccompAction::Errno(libc::EPERM as u32);
+    let filter: BpfProgram =
+        SeccompFilter::new(rules, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?.try_into()?;
+    // SAFETY: applying a built filter is two system calls, which are allowed between fork and exec.
+    unsafe {
+        command.pre_exec(move || seccompiler::apply_filter(&filter).map_err(|_| std::io::Error::last_os_error()))
+    };
+    Ok(())
+}

@@ -1,0 +1,190 @@
+//! The calls about consults and runs. Field comments are what a model reads.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::admin::Check;
+use crate::calls;
+use crate::phrases::field;
+use crate::text::{age_of, count, shorten};
+use crate::views::words;
+
+calls! {
+    Consult -> Job;
+    StartRun -> Job;
+    GetJob -> Job;
+    WatchJob -> Job;
+    ListJobs -> Vec<Job>;
+    SteerJob -> Job;
+    CancelJob -> Job;
+    HealthSnapshot -> serde_json::Value;
+    TelemetrySnapshot -> serde_json::Value;
+    GithubSetup -> GithubReport;
+    GithubCheck -> Vec<Check>;
+}
+
+words! {
+    Kind {
+        Consult = "consult",
+        Run = "run",
+    }
+}
+
+words! {
+    State {
+        Queued = "queued",
+        Running = "running",
+        Saving = "saving",
+        Done = "done",
+        Saved = "saved",
+        Failed = "failed",
+        Limited = "limited",
+        Cancelled = "cancelled",
+    }
+}
+
+words! {
+    Failure {
+        NotInstalled = "not-installed",
+        NoSandbox = "no-sandbox",
+        LoggedOut = "logged-out",
+        RateLimited = "rate-limited",
+        OverBudget = "over-budget",
+        Stalled = "stalled",
+        TimedOut = "timed-out",
+        Interrupted = "interrupted",
+        Cancelled = "cancelled",
+        Error = "error",
+    }
+}
+
+words! {
+    Engine {
+        Claude = "claude",
+        Codex = "codex",
+    }
+}
+
+impl State {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running | Self::Saving)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Consult {
+    /// A repo's name; on this machine, any project's path
+    pub repo: String,
+    pub prompt: String,
+    /// Let it reach the public web; not for remote callers
+    pub web: Option<bool>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct StartRun {
+    pub repo: String,
+    pub task: String,
+    pub engine: Option<Engine>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct GetJob {
+    pub id: String,
+    /// How long to wait for its end; default 50, at most 55
+    pub timeout_s: Option<f64>,
+}
+
+/// Streams the job each time that it changes.
+#[derive(Serialize, Deserialize)]
+pub struct WatchJob {
+    pub id: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ListJobs {
+    pub limit: u32,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct SteerJob {
+    pub id: String,
+    pub text: String,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct CancelJob {
+    pub id: String,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct HealthSnapshot {}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct TelemetrySnapshot {}
+
+#[derive(Serialize, Deserialize)]
+pub struct GithubSetup {
+    pub repo: String,
+    pub add_ruleset: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GithubReport {
+    pub steps: Vec<String>,
+    /// What the ruleset would do, if it is yet to be added.
+    pub ruleset_effect: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GithubCheck {
+    pub repo: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Job {
+    pub id: String,
+    pub kind: Kind,
+    pub repo: String,
+    pub state: State,
+    pub prompt: String,
+    pub from: String,
+    pub created: Timestamp,
+    /// Its stage, and what the agent last did.
+    pub progress: Option<String>,
+    pub answer: Option<String>,
+    pub failure: Option<Failure>,
+    pub error: Option<String>,
+    pub branch: Option<String>,
+    pub pull_request: Option<String>,
+    pub model: Option<String>,
+    pub turns: u32,
+    pub cost_usd: f64,
+    pub duration_ms: u64,
+}
+
+impl Job {
+    pub fn headline(&self) -> String {
+        let Self { id, kind, repo, state, .. } = self;
+        format!("{kind} {id} · {repo} · {state} · {} · {}", age_of(self.created), shorten(&self.prompt, 60))
+    }
+
+    pub fn costs(&self) -> String {
+        let (model, turns) = (self.model.as_deref().unwrap_or("no model"), count(self.turns as usize, "turn"));
+        // Codex reports none.
+        let cost = if self.cost_usd > 0.0 { format!(" · ${:.2}", self.cost_usd) } else { String::new() };
+        format!("{model} · {turns}{cost} · {:.1} s", self.duration_ms as f64 / 1000.0)
+    }
+
+    /// All but its answer.
+    pub fn facts(&self) -> Vec<String> {
+        let facts = [
+            ("progress", &self.progress),
+            ("error", &self.error),
+            ("branch", &self.branch),
+            ("pull request", &self.pull_request),
+        ];
+        let facts = facts.into_iter().filter_map(|(label, text)| Some(field(label, text.as_ref()?)));
+        facts.chain(self.state.has_ended().then(|| self.costs())).collect()
+    }
+}
