@@ -193,17 +193,27 @@ pub fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
     if before.iter().any(|argument| argument == "--") {
         return Ok(cli);
     }
+    let unclear = |word: &str| {
+        let message = format!(
+            "is `{word}` an option or part of the text? Put options before the text, and the text in quotes or after `--`"
+        );
+        Err(clap::Error::raw(ErrorKind::InvalidValue, message))
+    };
+    let is_quoted = words.first().is_some_and(|first| first.contains(char::is_whitespace));
     // A command has only so many options.
     for at in (words.len().saturating_sub(12).max(1)..words.len()).filter(|&at| words[at].starts_with("--")) {
         let (text, options) = words.split_at(at);
         let reordered = before.iter().cloned().chain(options.iter().chain(text).map(OsString::from));
         let Ok(reordered) = Cli::try_parse_from(reordered) else { continue };
         if reordered.command.as_ref().is_some_and(|command| command.words() == text) {
-            let unclear =
-                format!("is `{}` an option or part of the text? Put the text in quotes, or after `--`", options[0]);
-            return if at == 1 { Ok(reordered) } else { Err(clap::Error::raw(ErrorKind::InvalidValue, unclear)) };
+            let only_switches = options.iter().all(|option| option.starts_with("--"));
+            return if at == 1 && (is_quoted || only_switches) { Ok(reordered) } else { unclear(&options[0]) };
         }
     }
+    words
+        .get(1)
+        .filter(|second| is_quoted && second.starts_with("--"))
+        .map_or(Ok(()), |second| unclear(second).map(drop))?;
     Ok(cli)
 }
 

@@ -79,8 +79,9 @@ fn run(cli: Cli) -> Result<()> {
         Command::Daemon(command) => daemon::run(context, command),
         Command::Serve(options) => daemon::serve(context, options),
         Command::Mcp => relay::run(&context.client),
-        Command::Prompt => Ok(shellphone_hook::run(shellphone_hook::STATUS_LINE)),
-        Command::Hook { event } => Ok(shellphone_hook::run(&event.unwrap_or_default())),
+        Command::Prompt if context.json => context.ask_and_show(wire::bridge::CountPending, |_| [""]),
+        Command::Prompt => shellphone_hook::run(shellphone_hook::STATUS_LINE),
+        Command::Hook { event } => shellphone_hook::run(&event.unwrap_or_default()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "shellphone", &mut script);

@@ -65,7 +65,7 @@ pub fn status(repos: &[RepoSummary], columns: Option<usize>) -> Vec<Row> {
             name + &pending,
             status.into(),
             repo.ts.as_deref().map_or("-".into(), age),
-            shorten(summary, SUMMARY_CHARS),
+            shorten(summary, columns.unwrap_or(SUMMARY_CHARS)),
         ]
     };
     let header = ["REPO", "STATUS", "LAST", "SUMMARY"].map(String::from).to_vec();
@@ -96,7 +96,10 @@ pub fn state(state: &RepoState) -> Vec<Row> {
         manifest.iter().map(|survey| Tone::Quiet.row(format!("{} ({})", survey.manifest.one_liner, survey.age()))),
     );
     rows.extend(alerts(repo).chain(indented(repo.drift.details())));
-    rows.extend(repo.sessions.iter().flat_map(|session| session.lines()).map(Row::from));
+    for session in &repo.sessions {
+        let is_among_needs = repo.needs.contains(&session.headline());
+        rows.extend(session.lines().into_iter().skip(is_among_needs.into()).map(Row::from));
+    }
 
     let heading = |text: String| Tone::Heading.row(format!("\n{text}"));
     match digests.split_first() {

@@ -19,7 +19,6 @@ use crate::config::Config;
 use crate::jobs::Jobs;
 use crate::json_file::JsonFile;
 use crate::logging::Log;
-use crate::process::blocking;
 use crate::random;
 use crate::repos::Repos;
 use crate::repos::watcher::Watcher;
@@ -50,6 +49,10 @@ pub struct Daemon {
 impl Daemon {
     pub async fn start(home: Home, log: Log) -> Result<Arc<Self>> {
         let config = Arc::new(JsonFile::<Config>::new(home.config()));
+        // Only now: later, a file with no token is more likely one that is being saved.
+        if let Err(error) = config.update(|config| Ok(config.token.get_or_insert_with(random::token).len())) {
+            tracing::warn!("{error:#}");
+        }
         let store = Store::open(&home.data().join("shellphone.db"))?;
         let watcher = Watcher::start(&home, config.get_or_last_good().max_watches)?;
         let repos = Repos::new(&home, store.clone(), watcher)?;
@@ -82,15 +85,8 @@ impl Daemon {
         Ok(daemon)
     }
 
-    /// Brings the token, the HTTP listener and the tunnel in line with `config.json`.
+    /// Brings who may call, the HTTP listener and the tunnel in line with `config.json`.
     pub async fn apply_config(self: &Arc<Self>) {
-        if self.config.get().is_ok_and(|config| config.token.is_none()) {
-            let file = self.config.clone();
-            let add_token = |config: &mut Config| Ok(config.token.get_or_insert_with(random::token).len());
-            if let Err(error) = blocking(move || file.update(add_token)).await {
-                tracing::warn!("{error:#}");
-            }
-        }
         let address = self.listeners.settle(self).await;
         let config = self.config.get_or_last_good();
         self.access.follow_config_token(&config);

@@ -65,7 +65,11 @@ impl<T: Clone + Default + Serialize + DeserializeOwned> JsonFile<T> {
 
 impl<T: DeserializeOwned> Reading<T> {
     fn load(&mut self, path: &Path) -> Result<()> {
-        let text = files::read_text(path)?.unwrap_or_else(|| "{}".into());
+        let text = files::read_text(path)?;
+        // An editor empties a file before it saves, and writing to it then would lose the save.
+        let was_emptied = text.is_none() && path.exists() && self.text.as_ref().is_some_and(|before| before != "{}");
+        anyhow::ensure!(!was_emptied, "{} is empty; fill it or remove it", path.display());
+        let text = text.unwrap_or_else(|| "{}".into());
         if self.text.as_ref() != Some(&text) {
             let context = || format!("{} is not valid, and stays as it is until you fix or remove it", path.display());
             self.last_good = Arc::new(serde_json::from_str(&text).with_context(context)?);

@@ -1,5 +1,6 @@
 //! The JSON that Claude Code writes to a hook. Anything unreadable counts as an empty object.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{IsTerminal, stdin};
 use std::path::PathBuf;
 
@@ -25,6 +26,18 @@ pub struct Input {
     /// Left undecoded: half a surrogate pair in a pasted prompt must not cost us the other fields.
     prompt: Option<Box<RawValue>>,
     tool_input: Option<Box<RawValue>>,
+    session_crons: Option<Vec<Scheduled>>,
+}
+
+#[derive(Deserialize)]
+struct Scheduled {
+    prompt: Option<Box<RawValue>>,
+}
+
+/// Of a prompt's start only, since Claude Code may shorten a scheduled one when it lists it.
+fn fingerprint(prompt: &RawValue) -> u64 {
+    let text = prompt.get().as_bytes();
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(&text[..text.len().min(200)])
 }
 
 #[derive(Deserialize)]
@@ -63,6 +76,13 @@ impl Input {
         Hook {
             event,
             prompter,
+            prompt: self.prompt.as_deref().map(fingerprint),
+            scheduled: self
+                .session_crons
+                .iter()
+                .flatten()
+                .filter_map(|cron| cron.prompt.as_deref().map(fingerprint))
+                .collect(),
             ring: arrival.filter(|_| prompter == Prompter::Ring).map(|(id, ring)| format!("{id} {ring}")),
             source: self.source.clone(),
             stop_hook_active: self.stop_hook_active.unwrap_or_default(),
@@ -76,9 +96,13 @@ impl Input {
         let is_ring = |line: &str| {
             line.strip_prefix(RING_PREFIX).is_some_and(|id| !id.is_empty() && id.bytes().all(|b| b.is_ascii_hexdigit()))
         };
-        if prompt.split(r"\n").all(is_ring) {
+        let mut lines = prompt.split(r"\n").map(str::trim).filter(|line| !line.is_empty());
+        let has_ring = lines.clone().any(is_ring);
+        if has_ring && lines.clone().all(is_ring) {
             Prompter::Ring
-        } else if MACHINE_PROMPTS.iter().any(|opening| prompt.starts_with(opening)) {
+        } else if has_ring
+            || lines.next().is_some_and(|first| MACHINE_PROMPTS.iter().any(|opening| first.starts_with(opening)))
+        {
             Prompter::Machine
         } else {
             Prompter::Person

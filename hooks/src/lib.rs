@@ -19,9 +19,9 @@ pub const STATUS_LINE: &str = "prompt";
 
 const RING_UNANSWERED: &str = "shellphone: something may be waiting, but the daemon did not answer. Nothing is lost.";
 
-pub fn run(word: &str) {
+pub fn run(word: &str) -> ! {
     if std::env::var_os(wire::INSIDE_JOB).is_some() {
-        return;
+        deadline::give_up();
     }
     std::panic::set_hook(Box::new(|_| deadline::give_up()));
     deadline::start();

@@ -79,7 +79,10 @@ fn fault_8_text_is_queued_word_for_word() {
         ["never use --force on main", "--wait for --json", "-x", "quoted words", &plan]
     );
 
-    assert_has!(world.sp(&["send", "a", "always", "pass", "--json"]).fails(), "option or part of the text");
+    for unclear in [["always", "pass", "--json"], ["checkout", "--branch", "main"], ["quoted words", "--brnch", "main"]]
+    {
+        assert_has!(world.sp(&[&["send", "a"], &unclear[..]].concat()).fails(), "option or part of the text");
+    }
     assert_has!(world.sp(&["send", "a"]).fails_with(&(plan + "x")), "32001 characters", "32000");
     assert_has!(world.sp(&["send", "a", " "]).fails(), "blank");
 }

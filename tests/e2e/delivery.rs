@@ -144,6 +144,27 @@ fn hooks_are_silent_outside_repos_inside_jobs_and_for_unknown_events() {
 }
 
 #[test]
+fn no_prompt_but_a_persons_releases_an_instruction() {
+    let world = World::new();
+    let repo = world.repo("a");
+    let session = repo.session("s");
+    session.hook("stop", json!({"session_crons": [{"id": "1", "prompt": "check the build"}]}));
+    repo.send("Private words");
+    let mut tools = StdioMcp::new(session.command("shellphone", "mcp"));
+    for prompt in [
+        "check the build",
+        "<task-notification>done",
+        "shellphone-ring:abc\n<task-notification>x",
+        "shellphone-ring:abc\n",
+    ] {
+        assert_eq!(session.context("user-prompt", json!({"prompt": prompt})), "", "{prompt}");
+        session.hook("stop", json!({}));
+        assert_has!(tools.tool("get_state", json!({"repo": "a"})), "withheld");
+    }
+    assert_has!(session.prompt(), "Private words");
+}
+
+#[test]
 fn an_unattended_session_never_gets_an_instruction_unless_the_repo_is_autonomous() {
     let world = World::new();
     let repo = world.repo("a");
@@ -158,10 +179,6 @@ fn an_unattended_session_never_gets_an_instruction_unless_the_repo_is_autonomous
         assert_has!(tools.tool(tool, json!({"repo": "a", "id": id, "timeout_s": 0})), "withheld");
     }
     assert_lacks!(session.command("shellphone", "inbox").ok(), "Private");
-    assert_eq!(
-        repo.session("t").context("user-prompt", json!({"prompt": "<task-notification>done</task-notification>"})),
-        ""
-    );
 
     world.sp(&["config", "--repo", "a", "--autonomous", "true"]).ok();
     assert_has!(session.prompt(), "Private words", "(autonomous)");

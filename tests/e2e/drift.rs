@@ -246,6 +246,15 @@ fn ignore_rules_apply_as_they_stand_now() {
 }
 
 #[test]
+fn removing_files_that_were_tracked_although_ignored_counts() {
+    let forced = |repo: &Repo| {
+        repo.write(".gitignore", "f*\n");
+        repo.commit("Ignore");
+    };
+    check(forced, git("rm -q f0 f1; commit -qm Remove"), "drifting 2 1");
+}
+
+#[test]
 fn line_end_conversion_and_filters_are_no_change() {
     let settings: [fn(&Repo); 3] = [
         |repo| git("config core.autocrlf true")(repo),
@@ -442,6 +451,7 @@ fn fault_30_worktrees_share_their_project_and_have_their_own_drift() {
     nested.digest("In the worktree");
     assert_eq!((repo.drift(), files()), ("fresh 0 0".into(), vec![json!(0), json!(0)]));
     git("worktree remove --force trees/nested")(&repo);
+    assert_has!(world.http().tool("get_state", json!({"repo": "a"})), "describes worktree nested, which is gone");
     let state = repo.json(&["attach"]);
     assert_eq!(
         (column(&state["digests"], "branch"), column(&state["worktrees"], "branch")),

@@ -42,14 +42,14 @@ fn contents(repo: &Repo) -> Contents {
     listed.lines().filter_map(content).collect()
 }
 
-fn differing(repo: &Repo, then: &Contents) -> Vec<String> {
+fn differing(repo: &Repo, then: &Contents, forced_then: &str) -> Vec<String> {
     let now = contents(repo);
     // Not `git check-ignore`, which refuses a path that lies behind a symlink.
     let is_ignored = |name: &str| {
         let rules = fs::read_to_string(repo.path.join(".gitignore")).unwrap_or_default();
         let matches = rules.contains("out/") && name.split('/').rev().skip(1).any(|folder| folder == "out")
             || rules.contains("*.log") && name.split('/').any(|part| part.ends_with(".log"));
-        matches && !repo.git(&["ls-files"]).lines().any(|tracked| tracked == name)
+        matches && !repo.git(&["ls-files"]).lines().chain(forced_then.lines()).any(|tracked| tracked == name)
     };
     let mut names: Vec<_> = then
         .keys()
@@ -85,16 +85,16 @@ fn step(repo: &Repo, random: &mut Rng) -> String {
 fn run(seed: u64, config: serde_json::Value) {
     let (world, mut random) = (World::with_config(config), Rng::with_seed(seed));
     let repo = world.repo("a");
-    let (mut then, mut history) = (Contents::new(), Vec::new());
+    let (mut then, mut forced_then, mut history) = (Contents::new(), String::new(), Vec::new());
     for round in 0..120 {
         if round % 20 == 0 {
             repo.digest("Anchor");
-            then = contents(&repo);
+            (then, forced_then) = (contents(&repo), repo.git(&["ls-files", "-ci", "--exclude-standard"]));
             history.push("digest".to_owned());
         }
         history.extend((0..random.usize(1..4)).map(|_| step(&repo, &mut random)).collect::<Vec<_>>());
         let drift = repo.json(&["attach"])["drift"].take();
-        let expected = differing(&repo, &then);
+        let expected = differing(&repo, &then, &forced_then);
         let mut paths: Vec<String> = serde_json::from_value(drift["paths"].clone()).unwrap_or_default();
         paths.sort();
         let agrees = drift["level"] != "unknown"

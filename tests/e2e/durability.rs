@@ -101,6 +101,18 @@ fn faults_3_and_5_racing_first_digests_and_inits_are_all_kept() {
 }
 
 #[test]
+fn a_config_that_is_being_saved_is_not_replaced() {
+    let world = World::new();
+    let (http, file) = (world.http(), world.home.join("config.json"));
+    let saved = read(&file);
+    let mut editor = std::fs::File::create(&file).unwrap();
+    assert_has!(world.sp(&["config", "--brief", "false"]).fails(), "is empty");
+    world.sp(&["daemon", "status"]).ok();
+    std::io::Write::write_all(&mut editor, saved.as_bytes()).unwrap();
+    assert_eq!((http.knock(), read(&file)), (200, saved));
+}
+
+#[test]
 fn faults_5_and_7_a_broken_home_file_is_named_and_never_overwritten() {
     for name in ["registry.json", "config.json"] {
         let world = World::with_config(json!({"autonomous": true}));

@@ -111,6 +111,20 @@ fn fault_28_an_autonomous_session_starts_when_idle_and_takes_more_at_stop() {
 }
 
 #[test]
+fn nothing_is_given_at_a_stop_that_claude_code_might_refuse_to_continue() {
+    let world = autonomous();
+    let repo = world.repo("a");
+    let session = repo.session("s");
+    session.prompt();
+    let given = (0..8).take_while(|round| {
+        repo.send(&format!("Task {round}"));
+        !session.context("stop", json!({"stop_hook_active": *round > 0})).is_empty()
+    });
+    assert_eq!(given.count(), 4);
+    assert_has!(session.take_ring(), "Task 4");
+}
+
+#[test]
 fn faults_26_and_27_one_session_takes_it_and_another_once_that_dies() {
     let world = autonomous();
     let repo = world.repo("a");
@@ -180,6 +194,30 @@ fn a_retry_queues_once_and_a_cancelled_instruction_is_not_delivered() {
     let keyed = |text| world.sp(&["send", "--request-id", "k", "a", text]);
     assert_eq!(keyed("Keyed").ok(), keyed("Keyed").ok());
     assert_has!(keyed("Other").fails(), "another text");
+}
+
+#[test]
+fn a_session_hears_that_its_instruction_was_cancelled_and_a_finished_one_can_be_sent_again() {
+    let world = World::new();
+    let (repo, mut chat) = (world.repo("a"), world.http());
+    let (session, call) = (repo.session("s"), json!({"repo": "a", "text": "Run the tests"}));
+    for close in ["ack", "cancel"] {
+        assert_has!(chat.tool("send_instruction", call.clone()), "Queued");
+        let id = column(&repo.json(&["inbox"]), "id").remove(0);
+        assert_has!(session.prompt(), "Run the tests");
+        eventually(|| repo.instruction(&id)["state"] == "announced");
+        repo.sp(&[close, &id]).ok();
+        assert_eq!(
+            session.prompt().contains(&format!("do not act on or go on with instruction {id}")),
+            close == "cancel"
+        );
+    }
+    assert_has!(
+        chat.tool("send_instruction", json!({"repo": "a", "text": "x", "branch": "mian"})),
+        "No session is open on that branch"
+    );
+    repo.git(&["clean", "-fdq"]);
+    assert_has!(chat.tool("get_queue_status", json!({"repo": "a"})), "1 instruction sent today left the file");
 }
 
 fn ask(session: &Session, repo: &Repo) -> (Running, String) {

@@ -13,4 +13,6 @@ mod lifecycle;
 mod live;
 mod mcp;
 mod setup;
+mod soak;
+mod stored;
 mod support;

@@ -81,7 +81,7 @@ pub fn inbox(context: &Context, repo: Option<String>, all: bool, id: Option<Stri
         for (at, instruction) in instructions.iter().enumerate() {
             rows.extend((at > 0).then(|| "".into()).into_iter().chain(render::instruction(instruction)));
         }
-        rows.extend(instructions.is_empty().then(|| format!("nothing is pending for {}", queue.repo).into()));
+        rows.extend(rows.is_empty().then(|| format!("nothing is pending for {}", queue.repo).into()));
         rows
     })
 }

@@ -11,7 +11,7 @@ use crate::output::{Row, Tone};
 #[derive(Args)]
 pub struct Digest {
     /// What changed, and where it stands
-    #[arg(long)]
+    #[arg(long, allow_hyphen_values = true)]
     summary: String,
     /// Default: the one that you are in
     #[arg(long)]
@@ -26,10 +26,10 @@ pub struct Digest {
     #[arg(long, value_name = "ID")]
     session: Option<String>,
     /// The decision to make next
-    #[arg(long)]
+    #[arg(long, allow_hyphen_values = true)]
     next: Option<String>,
     /// An open question; may be repeated
-    #[arg(long)]
+    #[arg(long, allow_hyphen_values = true)]
     question: Vec<String>,
     /// Changed paths, separated by commas; may be repeated
     #[arg(long, value_delimiter = ',', value_name = "PATHS")]
@@ -40,6 +40,8 @@ pub fn digest(
     context: &Context,
     Digest { summary, repo, status, branch, session, next, question, changed }: Digest,
 ) -> Result<()> {
+    let is_option = |text: &str| text.starts_with("--") && !text.contains(char::is_whitespace);
+    anyhow::ensure!(!is_option(&summary), "--summary has no text before {summary}");
     let repo = repo.unwrap_or_default();
     let call =
         RecordDigest { repo, summary, status, branch, changed, next_decision: next, open_questions: question, session };

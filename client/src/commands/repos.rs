@@ -17,7 +17,9 @@ pub fn describe(Registered { name, path, change }: &Registered) -> [String; 1] {
     let path = path.display();
     [match change {
         Registration::Added => format!("registered {name} at {path}"),
-        Registration::Unchanged => format!("{name} is already registered at {path}"),
+        Registration::Unchanged => {
+            format!("{name} is already registered at {path}; `shellphone rename` changes its name")
+        }
         Registration::Relinked => format!("{name} has moved to {path}"),
         Registration::Renamed => format!("{path} is now called {name}"),
     }]

@@ -15,12 +15,13 @@ pub const COMMANDS: [(&str, &str); 2] = [
     ("survey.md", include_str!("../../../hooks/plugin/commands/survey.md")),
 ];
 /// The tools that only read, or write only our own notes.
-const ALLOWED_TOOLS: [&str; 8] = [
+const ALLOWED_TOOLS: [&str; 9] = [
     "list_repos",
     "get_state",
     "get_queue_status",
     "wait_for_reply",
     "search_history",
+    "read_messages",
     "record_digest",
     "record_manifest",
     "ack_instruction",
@@ -141,7 +142,7 @@ pub fn add_everything(settings: &mut SettingsFile) -> Result<()> {
     }
     let command = format!("{} {}", shell_word(&installed("shellphone-hook")?), shellphone_hook::STATUS_LINE);
     match settings.get(&["statusLine"]).filter(|line| !line.is_null()) {
-        None => settings.set(&["statusLine"], json!({"type": "command", "command": command})),
+        None => settings.set(&["statusLine"], json!({"type": "command", "command": command, "refreshInterval": 5})),
         Some(line) if our_arguments(&line).is_some_and(|words| words == [shellphone_hook::STATUS_LINE]) => {
             settings.set(&["statusLine", "command"], command.into())
         }

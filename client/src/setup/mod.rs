@@ -124,7 +124,8 @@ pub fn uninstall(context: &Context, dry_run: bool) -> Result<()> {
     let mut settings = std::mem::take(&mut plan.installed.settings);
     // With the record deleted along with the home, what a fresh setup adds is the best guide.
     if settings.is_empty() && !home.data().join("installed.json").exists() {
-        let additions: [(_, fn(&mut SettingsFile) -> Result<()>); 2] =
+        type Addition = fn(&mut SettingsFile) -> Result<()>;
+        let additions: [(_, Addition); 2] =
             [(user.folder.join("settings.json"), claude::add_everything), (user.state, claude::add_mcp_server)];
         for (path, add) in additions {
             let mut fresh = SettingsFile::parse(String::new(), None)?;

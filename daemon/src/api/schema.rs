@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 fn trim(schema: &mut Schema) {
     let Some(schema) = schema.as_object_mut() else { return };
-    schema.retain(|key, value| !matches!(&**key, "format" | "default" | "title") && !(key == "minimum" && *value == 0));
+    schema.retain(|key, value| !(matches!(&**key, "format" | "default" | "title") || key == "minimum" && *value == 0));
     // An optional argument is simply left out. Some clients reject a list of types.
     if let Some(Value::Array(types)) = schema.get("type") {
         let only = types.iter().find(|kind| *kind != "null").cloned().unwrap_or_default();

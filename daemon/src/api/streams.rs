@@ -51,6 +51,7 @@ async fn until<T>(line: &mut Line, event: impl Future<Output = Result<T>>) -> Re
 
 async fn hook(line: &mut Line, hook: Hook) -> Result<()> {
     let (daemon, caller) = (line.daemon.clone(), line.caller.clone());
+    let running = daemon.bridge.begin_hook(&caller);
     let conversation = async {
         let output = match measured(&daemon, Hook::NAME, daemon.bridge.hook(&caller, &hook)).await? {
             Answer::Silence => None,
@@ -69,7 +70,7 @@ async fn hook(line: &mut Line, hook: Hook) -> Result<()> {
         Ok(written) => (written, Ok(())),
         Err(error) => (None, Err(error)),
     };
-    daemon.bridge.after_hook(&caller, written).await;
+    daemon.bridge.after_hook(&caller, running, written).await;
     result
 }
 

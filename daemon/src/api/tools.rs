@@ -155,7 +155,7 @@ fn bridge_tools() -> Vec<Tool> {
         tool(
             ("cancel_instruction", "Cancel an instruction"),
             (&[Steer], Removes),
-            "Withdraws a pending instruction. It does not stop a session that already has it.",
+            "Withdraws a pending instruction. A session that already has it is told at its next step.",
             cancelled,
         ),
         tool(
@@ -207,13 +207,14 @@ fn board_tools() -> Vec<Tool> {
             ("read_messages", "Read messages"),
             (&[Board], Adds),
             "Gives your unread messages, and marks them read.",
-            |_: &wire::board::ReadMessages, read| mail(&read),
-        ),
+            mail,
+        )
+        .always_loaded(),
         tool(
             ("wait_for_message", "Wait for a message"),
             (&[Board], Adds),
             "Like read_messages, but waits until there is one. Call it again after a time-out.",
-            |_: &wire::board::WaitForMessage, read| mail(&read),
+            |call: &wire::board::WaitForMessage, read| mail(&call.read, read),
         ),
         tool(
             ("update_status", "Update your status"),

@@ -62,16 +62,16 @@ impl Board {
         for (name, process, unread) in stored.await? {
             self.sleepers.lock().insert(name.clone(), serde_json::from_str(&process)?);
             if unread > 0 {
-                self.wake(&name);
+                self.wake(&name, 0);
             }
         }
         Ok(())
     }
 
     /// Rings the session of an agent that asked for it. Gives the reason when that is not possible.
-    pub(super) fn wake(&self, name: &str) -> Option<String> {
+    pub(super) fn wake(&self, name: &str, message: i64) -> Option<String> {
         let process = self.sleepers.lock().get(name).cloned()?;
-        self.bridge.knock(&process, name).err().map(|why| format!("{name} was not woken: {why}"))
+        self.bridge.knock(&process, name, message).err().map(|why| format!("{name} was not woken: {why}"))
     }
 
     fn with_presence(&self, mut agent: Agent) -> Agent {

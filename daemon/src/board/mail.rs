@@ -52,6 +52,7 @@ impl Drop for Handed {
         });
         // The store works in order, so whoever this wakes looks after the mail is back.
         self.board.signal(&self.agent);
+        self.board.wake(&self.agent, 0);
     }
 }
 
@@ -128,8 +129,8 @@ impl Board {
             });
             let handed = handed.await?;
             if !handed.mail.messages.is_empty() || Instant::now() >= deadline {
-                if handed.mail.more == 0 {
-                    self.bridge.withdraw_knock(&call.agent);
+                if let Some(last) = handed.mail.messages.last().filter(|_| handed.mail.more == 0) {
+                    self.bridge.withdraw_knock(&call.agent, last.id);
                 }
                 return Ok(handed);
             }

@@ -133,9 +133,9 @@ impl Board {
         let via = caller.label();
         let mut posted = self.store.run(move |database| post(database, &call, &via)).await?;
         for name in &posted.recipients {
-            if !self.signal(name) && wakes {
-                posted.notes.extend(self.wake(name));
-            }
+            // Also beside a waiter, which may be on its way out.
+            let (is_awaited, trouble) = (self.signal(name), wakes.then(|| self.wake(name, posted.id)).flatten());
+            posted.notes.extend(trouble.filter(|_| !is_awaited));
         }
         self.posted.send_replace(());
         self.prune_when_due();

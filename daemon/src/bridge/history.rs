@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use futures_util::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use wire::bridge::SearchHistory;
@@ -108,7 +108,7 @@ impl Matches {
 impl Bridge {
     pub async fn history(&self, caller: &Caller, call: SearchHistory) -> Result<History> {
         let (limit, offset) = (call.limit.unwrap_or(10), call.offset.unwrap_or(0));
-        ensure!(limit >= 1 && (limit <= 50 || !caller.is_tool_call), "limit must be between 1 and 50");
+        super::check_limit(caller, limit)?;
         let filter = Arc::new(Filter::of(&call, offset.saturating_add(limit))?);
         let repos = match call.repo.as_deref().filter(|repo| !repo.is_empty()) {
             Some(repo) => vec![self.repos.find(caller, repo).await?],
@@ -145,6 +145,8 @@ impl Bridge {
         if !reader.contents.inbox.recent.is_empty() {
             for item in whole_inbox(repo, LIST_PATIENCE).await? {
                 matches.offer(&filter, name, Entry::Instruction(reader.view(&item)), None);
+                // Hooks are answered on this thread.
+                tokio::task::consume_budget().await;
             }
         }
         if let Some(survey) = &reader.contents.manifest {

@@ -20,6 +20,14 @@ use crate::repos::anchor::Anchor;
 use crate::repos::drift::Verdict;
 use crate::repos::project::PATIENCE;
 
+/// Claude Code ends a turn at its ninth continuation and discards what that hook said. A ring takes over well before.
+const MAX_CONTINUATIONS: u32 = 4;
+
+/// Marks a session's hook as running.
+pub struct Running {
+    _hooks: Option<Arc<()>>,
+}
+
 pub enum Answer {
     Silence,
     Print(Output),
@@ -54,6 +62,10 @@ fn join(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
 }
 
 impl Bridge {
+    pub fn begin_hook(&self, caller: &Caller) -> Running {
+        Running { _hooks: self.with_session(&session_id(&caller.origin), |presence| presence.hooks.clone()) }
+    }
+
     pub async fn hook(self: &Arc<Self>, caller: &Caller, hook: &Hook) -> Result<Answer> {
         let session = session_id(&caller.origin);
         if hook.event == Event::SessionEnd {
@@ -71,6 +83,12 @@ impl Bridge {
         if self.is_second_hook_of_ring(&session, hook) {
             return Ok(Answer::Silence);
         }
+        let is_scheduled = self
+            .with_session(&session, |presence| hook.prompt.is_some_and(|prompt| presence.scheduled.contains(&prompt)));
+        let hook = &Hook {
+            prompter: if is_scheduled == Some(true) { Prompter::Machine } else { hook.prompter },
+            ..hook.clone()
+        };
         self.follow(&session, hook, source);
         if !may_speak {
             return Ok(Answer::Silence);
@@ -85,14 +103,14 @@ impl Bridge {
             Event::Permission => Ok(self.permission(&repo, &session, hook)),
             Event::PostTool => {
                 self.measure_ahead(repo);
-                Ok(Answer::Silence)
+                Ok(self.withdrawal_alone(&session, Event::PostTool))
             }
             Event::StopFailure | Event::Interrupt | Event::SessionEnd => Ok(Answer::Silence),
         }
     }
 
     /// Ends a hook. `written` is the output that it confirmed.
-    pub async fn after_hook(self: &Arc<Self>, caller: &Caller, written: Option<Output>) {
+    pub async fn after_hook(self: &Arc<Self>, caller: &Caller, running: Running, written: Option<Output>) {
         let session = session_id(&caller.origin);
         if let Some(Output { delivery, turn, .. }) = written {
             delivery.iter().for_each(Delivery::confirm);
@@ -107,6 +125,7 @@ impl Bridge {
             });
             self.repos.watcher.announce();
         }
+        drop(running);
         if let Some(repo) = self.place_of(&session) {
             self.ring_for(&repo).await;
         }
@@ -134,7 +153,11 @@ impl Bridge {
                     presence.set_state(Activity::Idle);
                     presence.turn = Turn::default();
                 }
-                (Event::Stop | Event::StopFailure | Event::Interrupt, _) => presence.set_state(Activity::Idle),
+                (Event::Stop, _) => {
+                    presence.set_state(Activity::Idle);
+                    presence.scheduled.clone_from(&hook.scheduled);
+                }
+                (Event::StopFailure | Event::Interrupt, _) => presence.set_state(Activity::Idle),
                 // Another tool can finish while a question is open.
                 (Event::PostTool, _)
                     if presence.state == Activity::Permission
@@ -179,16 +202,40 @@ impl Bridge {
             Prompter::Machine => Occasion::Alone,
             Prompter::Ring => Occasion::Ring,
         };
-        let Some((letter, delivery)) = self.deliver(repo, session, occasion, OUTPUT_ROOM).await? else {
-            return Ok(if occasion == Occasion::Ring { self.answer_knock(session) } else { Answer::Silence });
+        let Some((letter, delivery)) =
+            self.deliver(repo, session, occasion, OUTPUT_ROOM - wording::WITHDRAWAL_ROOM).await?
+        else {
+            return Ok(if occasion == Occasion::Ring {
+                self.answer_knock(session)
+            } else {
+                self.withdrawal_alone(session, Event::UserPrompt)
+            });
         };
         let (text, turn) = if delivery.reaches_model() {
             let turn = (occasion == Occasion::Ring).then(|| Turn { without_person: true, ..Turn::default() });
-            (speak(Event::UserPrompt, Some(letter.for_model), Some(letter.for_person)), turn)
+            let notice = self.take_withdrawals(session);
+            (
+                speak(
+                    Event::UserPrompt,
+                    join([notice.clone(), Some(letter.for_model)]),
+                    join([notice, Some(letter.for_person)]),
+                ),
+                turn,
+            )
         } else {
             (block_ring(&letter.for_person), None)
         };
         Ok(Answer::Print(Output { text, delivery: Some(delivery), turn }))
+    }
+
+    fn take_withdrawals(&self, session: &str) -> Option<String> {
+        let ids = self.with_session(session, |presence| std::mem::take(&mut presence.withdrawn))?;
+        (!ids.is_empty()).then(|| wording::withdrawal(&ids))
+    }
+
+    fn withdrawal_alone(&self, session: &str, event: Event) -> Answer {
+        self.take_withdrawals(session)
+            .map_or(Answer::Silence, |notice| Answer::Print(speak(event, Some(notice.clone()), Some(notice)).into()))
     }
 
     fn answer_knock(&self, session: &str) -> Answer {
@@ -202,7 +249,11 @@ impl Bridge {
     }
 
     async fn stop(self: &Arc<Self>, repo: &Repo, session: &str, is_continuation: bool) -> Result<Answer> {
-        let turn = self.with_session(session, |presence| presence.turn.clone()).unwrap_or_default();
+        let turn = self.with_session(session, |presence| {
+            presence.turn.continuations = if is_continuation { presence.turn.continuations + 1 } else { 0 };
+            presence.turn.clone()
+        });
+        let Some(turn) = turn.filter(|turn| turn.continuations < MAX_CONTINUATIONS) else { return Ok(Answer::Silence) };
         if let Some((letter, delivery)) = self.deliver(repo, session, Occasion::Alone, OUTPUT_ROOM).await? {
             let text = speak(Event::Stop, Some(letter.for_model), Some(letter.for_person));
             return Ok(Answer::Print(Output {

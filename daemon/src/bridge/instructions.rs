@@ -8,8 +8,8 @@ use jiff::SignedDuration;
 use wire::bridge::{
     Ack, Cancel, GetQueue, MAX_INSTRUCTION_CHARS, MAX_WAIT_SECONDS, Selection, SendInstruction, Sent, WaitForReply,
 };
-use wire::text::{now, shorten};
-use wire::views::{Handover, Instruction, Outcome, Queue, Stage};
+use wire::text::{count, now, shorten};
+use wire::views::{Handover, Instruction, Outcome, Problem, Queue, Stage};
 
 use super::receipts::{Desk, Mark, Queued, Receipt, standing};
 use super::{Bridge, check_length, tidy};
@@ -78,6 +78,20 @@ impl Reader<'_> {
         items.iter().map(|item| self.view(item)).collect()
     }
 
+    /// An inbox that is gone whole was more likely cleaned or stashed away than meant to be deleted.
+    pub fn vanished(&self) -> Option<Problem> {
+        let receipts = self.desk.receipts.lock();
+        let is_recent = |queued: &Queued| now().duration_since(queued.at) < SignedDuration::from_hours(24);
+        let open =
+            receipts.values().filter(|receipt| !receipt.closed && receipt.queued.as_ref().is_some_and(is_recent));
+        let lost = self.contents.inbox.recent.is_empty().then(|| open.count()).filter(|&lost| lost > 0)?;
+        let message = format!(
+            "{} sent today left the file with no reply, as by git clean or git stash; restore it or send again",
+            count(lost, "instruction")
+        );
+        Some(Problem { file: inbox::FILE.into(), line: 1, message })
+    }
+
     async fn find(&self, repo: &Repo, id: &str) -> Result<Instruction> {
         if let Some(item) = self.contents.inbox.find(id) {
             return Ok(self.view(item));
@@ -143,8 +157,7 @@ impl Bridge {
         for id in earlier_attempts(&desk, &queued, caller.is_tool_call)? {
             // The first attempt may have been cut off between its receipt and its entry.
             let found = reader.find(&repo, &id).await.ok();
-            earlier = earlier
-                .or(found.filter(|found| queued.request_id.is_some() || found.outcome != Some(Outcome::Cancelled)));
+            earlier = earlier.or(found.filter(|found| queued.request_id.is_some() || found.state != Stage::Consumed));
         }
         let repeated = earlier.is_some();
         let instruction = match earlier {
@@ -152,8 +165,16 @@ impl Bridge {
             None => reader.view(&self.enqueue(&repo, &reader, queued, text).await?),
         };
         self.ring_for(&repo).await;
-        let can_take = |session: &&wire::views::Session| session.attended || reader.is_autonomous;
-        let sessions = self.sessions_in(&repo.entry.path).iter().filter(can_take).count();
+        let mut sessions = 0;
+        for open in self.sessions_in(&repo.entry.path).iter().filter(|open| open.attended || reader.is_autonomous) {
+            let branch = match self.place_of(&open.id).filter(|_| instruction.branch.is_some()) {
+                Some(place) => place.worktree.branch(PATIENCE).await,
+                None => None,
+            };
+            sessions += usize::from(
+                branch == instruction.branch && instruction.session.as_ref().is_none_or(|id| *id == open.id),
+            );
+        }
         Ok(Sent { repo: repo.entry.name.clone(), instruction, autonomous: reader.is_autonomous, repeated, sessions })
     }
 
@@ -165,13 +186,14 @@ impl Bridge {
         );
         let is_free = |id: &String| inbox.find(id).is_none() && !reader.desk.receipts.lock().contains_key(id);
         let id = std::iter::repeat_with(|| random::hex_id(6)).find(is_free).unwrap_or_default();
-        let entry = inbox::Entry { id, sent: queued.at.to_string(), text, ..inbox::Entry::default() };
+        let entry = inbox::Entry { id: id.clone(), sent: queued.at.to_string(), text, ..inbox::Entry::default() };
         // The receipt comes first: one without an entry is harmless, the reverse would lose its origin.
         reader.desk.update(&entry.id, |receipt| receipt.queued = Some(queued)).await?;
         let append = move |folder: &crate::repos::folder::Folder| {
             folder.append(inbox::FILE, |tail| Ok(inbox::addition(tail, &name, &entry))).map(|()| entry.into())
         };
-        repo.project.write(append).await
+        let appended = repo.project.write(append).await;
+        appended.inspect_err(|_| drop(reader.desk.update(&id, |receipt| receipt.queued = None)))
     }
 
     fn addressee(&self, repo: &Repo, prefix: &str) -> Result<String> {
@@ -205,7 +227,11 @@ impl Bridge {
 
     pub async fn cancel(self: &Arc<Self>, caller: &Caller, call: Cancel) -> Result<Instruction> {
         let repo = self.repos.find(caller, &call.repo).await?;
-        self.close(caller, &repo, call.id, Outcome::Cancelled, None).await
+        let cancelled = self.close(caller, &repo, call.id, Outcome::Cancelled, None).await?;
+        if let Some(given) = &cancelled.given {
+            self.with_session(&given.session, |presence| presence.withdrawn.push(cancelled.id.clone()));
+        }
+        Ok(cancelled)
     }
 
     async fn close(
@@ -263,7 +289,13 @@ impl Bridge {
             instructions,
             pending: contents.inbox.pending.len(),
             last_checked: reader.desk.last_checked.lock().or(contents.cursor.last_checked),
-            problems: contents.problems.iter().filter(|problem| problem.file == inbox::FILE).cloned().collect(),
+            problems: contents
+                .problems
+                .iter()
+                .filter(|problem| problem.file == inbox::FILE)
+                .cloned()
+                .chain(reader.vanished())
+                .collect(),
         })
     }
 

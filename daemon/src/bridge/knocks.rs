@@ -31,7 +31,7 @@ impl Bridge {
     }
 
     /// Rings the session in `process` about mail for `name`, now or once it is idle.
-    pub fn knock(self: &Arc<Self>, process: &Process, name: &str) -> Result<()> {
+    pub fn knock(self: &Arc<Self>, process: &Process, name: &str, message: i64) -> Result<()> {
         let open = self
             .sessions
             .lock()
@@ -41,8 +41,8 @@ impl Bridge {
         let session = open.context("its session has ended; the mail waits")?;
         self.check_wake_is_on(&session)?;
         let budget = self.config.get()?.board_wake_budget;
-        let knocked =
-            self.with_session(&session, |open| (open.wakes < budget).then(|| open.knocks.insert(name.to_owned())));
+        let knocked = self
+            .with_session(&session, |open| (open.wakes < budget).then(|| open.knocks.insert(name.to_owned(), message)));
         knocked.flatten().with_context(|| {
             format!("its wake budget of {budget} is spent until a person types there; the mail waits")
         })?;
@@ -50,9 +50,10 @@ impl Bridge {
         Ok(())
     }
 
-    pub fn withdraw_knock(&self, name: &str) {
+    /// `name` has read its mail, up to `message`.
+    pub fn withdraw_knock(&self, name: &str, message: i64) {
         for open in self.sessions.lock().values_mut() {
-            open.knocks.remove(name);
+            open.knocks.retain(|knocker, latest| knocker != name || *latest > message);
         }
     }
 
@@ -62,6 +63,6 @@ impl Bridge {
             open.wakes += u32::from(!open.knocks.is_empty());
             std::mem::take(&mut open.knocks)
         })?;
-        names.iter().map(|name| format!("{name:?}")).reduce(|all, next| format!("{all}, {next}"))
+        names.keys().map(|name| format!("{name:?}")).reduce(|all, next| format!("{all}, {next}"))
     }
 }

@@ -40,13 +40,22 @@ pub struct Bridge {
     sessions: Mutex<HashMap<String, Presence>>,
     desks: Mutex<HashMap<PathBuf, Arc<Desk>>>,
     nudges: Arc<Semaphore>,
+    /// A ring can be asked for from any thread.
+    runtime: tokio::runtime::Handle,
 }
 
 impl Bridge {
     pub async fn start(config: Arc<JsonFile<Config>>, repos: Arc<Repos>, store: Store) -> Result<Arc<Self>> {
         let nudges = Arc::new(Semaphore::new(nudges::MAX_RUNNING));
-        let bridge =
-            Arc::new(Self { config, repos, store, sessions: Mutex::default(), desks: Mutex::default(), nudges });
+        let bridge = Arc::new(Self {
+            config,
+            repos,
+            store,
+            sessions: Mutex::default(),
+            desks: Mutex::default(),
+            nudges,
+            runtime: tokio::runtime::Handle::current(),
+        });
         bridge.restore_sessions().await?;
         Ok(bridge)
     }
@@ -66,5 +75,11 @@ fn tidy(redactor: &mut Redactor, text: &str) -> String {
 fn check_length(name: &str, text: &str, limit: usize) -> Result<()> {
     let length = text.chars().count();
     ensure!(length <= limit, "{name} has {length} characters, over the limit of {limit}; shorten it");
+    Ok(())
+}
+
+fn check_limit(caller: &crate::caller::Caller, limit: usize) -> Result<()> {
+    ensure!(limit >= 1, "limit must be at least 1");
+    ensure!(limit <= 50 || !caller.is_tool_call, "limit must be at most 50");
     Ok(())
 }

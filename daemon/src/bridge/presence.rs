@@ -35,13 +35,20 @@ pub struct Presence {
     pub seen: Timestamp,
     pub tool: Option<String>,
     pub turn: Turn,
+    /// Hashes of the prompts that it will submit to itself.
+    pub scheduled: Vec<u64>,
+    /// The instructions that it was given, and has yet to hear were cancelled.
+    pub withdrawn: Vec<String>,
     /// How often mail has woken it since a person last typed.
     pub wakes: u32,
-    /// The board names whose mail it has yet to be told of.
+    /// The board names whose mail it has yet to be told of, each with its latest message.
     #[serde(skip)]
-    pub knocks: std::collections::BTreeSet<String>,
+    pub knocks: std::collections::BTreeMap<String, i64>,
     #[serde(skip)]
     pub last_ring: Option<String>,
+    /// Each running hook holds a copy. No ring goes out until its outcome is known.
+    #[serde(skip)]
+    pub hooks: Arc<()>,
     /// Restored after a restart: it may have finished its turn while no daemon listened.
     #[serde(skip)]
     pub is_unconfirmed: bool,
@@ -58,6 +65,8 @@ pub struct Turn {
     pub without_person: bool,
     /// We gave it more to do at a stop.
     pub prolonged: bool,
+    /// How often in a row a hook, ours or another, has kept it from stopping.
+    pub continuations: u32,
     /// The anchor that we asked it to replace with a new digest.
     pub asked_about: Option<String>,
 }
@@ -123,7 +132,10 @@ impl Bridge {
             seen: now(),
             tool: None,
             turn: Turn::default(),
+            scheduled: Vec::new(),
+            withdrawn: Vec::new(),
             wakes: 0,
+            hooks: Arc::default(),
             last_ring: None,
             knocks: Default::default(),
             is_unconfirmed: false,
@@ -213,9 +225,7 @@ impl Bridge {
 
     /// Whether a person is there to see what this caller is told.
     pub(super) fn has_person(&self, caller: &Caller) -> bool {
-        let is_alone = |presence: &mut Presence| {
-            !presence.attended || presence.state != Activity::Idle && presence.turn.without_person
-        };
+        let is_alone = |presence: &mut Presence| !presence.attended || presence.turn.without_person;
         !caller.origin.unattended
             && self.session_of(caller).and_then(|id| self.with_session(&id, is_alone)) != Some(true)
     }

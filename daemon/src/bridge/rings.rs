@@ -49,6 +49,7 @@ impl Bell {
 fn can_be_rung(presence: &Presence) -> bool {
     (presence.state == Activity::Idle || presence.is_unconfirmed && presence.state == Activity::Working)
         && presence.attended
+        && Arc::strong_count(&presence.hooks) == 1
         && presence.inbox.is_some()
         && presence.is_live()
         && presence.bell.ringing.is_none()
@@ -117,7 +118,7 @@ impl Bridge {
             Some((inbox, Duration::from_secs(WAITS[earlier])))
         });
         let (bridge, Some((inbox, wait))) = (self.clone(), begun.flatten()) else { return };
-        tokio::spawn(async move {
+        self.runtime.spawn(async move {
             let posted = tokio::time::timeout(wait, post(&inbox, &id)).await.is_ok_and(|posted| posted.is_ok());
             tokio::time::sleep(if posted { wait } else { wait / 8 }).await;
             let unanswered =

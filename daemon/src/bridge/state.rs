@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use futures_util::{StreamExt, stream};
 use wire::bridge::{GetManifest, GetState, ListRepos};
 use wire::text::parse_time;
@@ -58,6 +58,7 @@ impl Bridge {
         let latest = contents.ledger.newest_first().next();
         summary.status = latest.map(|digest| digest.status);
         summary.summary = latest.map(|digest| digest.summary.clone());
+        summary.worktree = latest.and_then(|digest| digest.worktree.clone());
         summary.ts = latest.map(|digest| digest.ts.clone());
         summary.next_decision = latest.and_then(|digest| digest.next_decision.clone());
         summary.one_liner = contents.manifest.as_ref().map(|survey| survey.manifest.one_liner.clone());
@@ -97,7 +98,7 @@ impl Bridge {
 
     pub async fn state(&self, caller: &Caller, call: GetState) -> Result<RepoState> {
         let limit = call.limit.unwrap_or(5);
-        ensure!(limit >= 1 && (limit <= 50 || !caller.is_tool_call), "limit must be between 1 and 50");
+        super::check_limit(caller, limit)?;
         let (config, repo) = (self.config.get()?, self.repos.find(caller, &call.repo).await?);
         let mut summary = self.summary(caller, &repo, &config, PATIENCE).await;
         if summary.unavailable.is_some() {
@@ -105,6 +106,7 @@ impl Bridge {
         }
         drifts(&mut summary).flat_map(|drift| &mut drift.subjects).for_each(|subject| *subject = redact(subject));
         let reader = self.reader(caller, &repo).await?;
+        summary.problems.extend(reader.vanished());
         Ok(RepoState {
             repo: summary,
             digests: repo.project.digests(&reader.contents.ledger, limit).await?,

@@ -11,6 +11,7 @@ use crate::repos::contents::Item;
 
 /// Claude Code moves longer output to a file. It counts UTF-16 units, of which it allows 10,000.
 pub const OUTPUT_ROOM: usize = 9800;
+pub const WITHDRAWAL_ROOM: usize = 500;
 /// For all that a letter says around its instructions, at the longest repo name.
 const FRAME: usize = 2200;
 
@@ -93,7 +94,7 @@ impl Letter {
             )),
         ]
         .into_iter()
-        .filter_map(|(applies, rule)| applies.then(|| rule.to_owned()))
+        .filter(|(applies, _)| *applies).map(|(_, rule)| rule.to_owned())
         .collect::<Vec<_>>();
         let only_shown = parcels[0].handling == Handling::Show;
         let next = if only_shown {
@@ -103,6 +104,13 @@ impl Letter {
         };
         Self { for_model: format!("{list}\n\n{}", rules.join(" ")), for_person: list + next, holds }
     }
+}
+
+pub fn withdrawal(ids: &[String]) -> String {
+    format!(
+        "shellphone: cancelled by the sender, so do not act on or go on with instruction {}.",
+        shorten(&ids.join(", "), 200)
+    )
 }
 
 pub fn mail_waits(names: &str) -> String {

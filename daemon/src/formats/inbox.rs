@@ -59,9 +59,10 @@ fn heading(line: &str) -> Option<Entry> {
 }
 
 fn resembles_heading(line: &str) -> bool {
-    let opening: Vec<_> = line.trim_start_matches('#').split('·').take(2).map(str::trim).collect();
-    line.starts_with('#')
-        && matches!(opening[..], [state, _] if ["pending", "consumed"].contains(&&*state.to_lowercase()))
+    let opening = line
+        .strip_prefix("##")
+        .and_then(|rest| rest.trim_start_matches('#').split_once(['·', '-', '–', '—', ':', '|']));
+    opening.is_some_and(|(state, _)| ["pending", "consumed"].iter().any(|word| state.trim().eq_ignore_ascii_case(word)))
 }
 
 fn needs_escape(line: &str) -> bool {
@@ -102,14 +103,12 @@ fn parse_side(lines: &[Line], problems: &mut Problems) -> Vec<Entry> {
         let Some(mut entry) = heading(chunk[0].text) else { continue };
         entry.lines.push(chunk[0].number);
         let mut body = chunk[1..].iter().map(|line| line.text).skip_while(|line| line.trim().is_empty()).peekable();
-        if let Some((outcome, first)) = body.peek().and_then(|line| reply(line)) {
+        if let Some((closed, (outcome, first))) = entry.closed.as_mut().zip(body.peek().and_then(|line| reply(line))) {
             body.next();
             let rest = std::iter::from_fn(|| body.next_if(|line| line.starts_with('>')));
             let rest = rest.map(|line| line[1..].strip_prefix(' ').unwrap_or(&line[1..]));
             let note = normalize(&std::iter::once(first).chain(rest).collect::<Vec<_>>().join("\n"));
-            if let Some(closed) = &mut entry.closed {
-                (closed.outcome, closed.note) = (Some(outcome), Some(note).filter(|note| !note.is_empty()));
-            }
+            (closed.outcome, closed.note) = (Some(outcome), Some(note).filter(|note| !note.is_empty()));
         }
         let unescaped = body.map(|line| line.strip_prefix('\\').filter(|_| needs_escape(line)).unwrap_or(line));
         entry.text = normalize(&unescaped.collect::<Vec<_>>().join("\n"));

@@ -42,13 +42,18 @@ pub(super) const KINDS: &[Kind] = &[
     },
     Kind {
         name: "password",
-        pattern: r"\w://[^\s:/@]*:([^\s/@]{3,})@",
-        example: ["postgres://app:", "hunter2@db/app"],
+        pattern: r"\w://[^\s:/@]*:([^\s/]{3,})@",
+        example: ["postgres://app:", "hun@ter2@db/app"],
+    },
+    Kind {
+        name: "password",
+        pattern: r#"(?i:passw(?:or)?d)(?:["']\s*:\s*["']|\s*=\s*["']|=)([^\s"']{4,})"#,
+        example: ["DB_PASSWORD=", "CorrectHor$e"],
     },
     Kind {
         name: "credential",
-        pattern: r#"(?i:bearer +|(?:password|passwd|secret|token|(?:api|access|secret)[_-]?key)["']? ?[:=] ?["']?)([\w+/~!@#%^&*-][\w+/=.~!@#%^&*-]{6,}[\w+/=!])"#,
-        example: ["DB_PASSWORD=", "c0rrect-horse"],
+        pattern: r#"(?i:bearer +|authorization: *basic +|(?:password|secret|token|(?:api|access|secret)[_-]?key)["']? *[:=] *["']?)([^\s"'`,;]{7,}[\w+/=!])"#,
+        example: ["\"api_key\":  \"", "abcd1234efgh5678"],
     },
 ];
 
@@ -67,7 +72,14 @@ fn is_placeholder(kind: &Kind, secret: &[u8]) -> bool {
     match kind.name {
         "private key" => false,
         "password" => stands_in || ["password", "pass", "secret"].contains(&&*text),
-        "credential" => stands_in || is_name || !secret.iter().any(u8::is_ascii_digit),
+        "credential" => {
+            let is_number = secret.iter().all(u8::is_ascii_digit);
+            let is_code =
+                text.contains(['(', '[']) || text.contains('/') && text.contains('.') && text.as_bytes() == secret;
+            let is_mixed = secret.len() >= 20 && secret.iter().filter(|byte| byte.is_ascii_uppercase()).count() >= 5
+                || text.ends_with('=');
+            stands_in || is_name || is_number || is_code || !(is_mixed || secret.iter().any(u8::is_ascii_digit))
+        }
         _ => stands_in || is_words,
     }
 }

@@ -104,12 +104,12 @@ fn fault_4_an_entry_after_a_torn_one_is_whole() {
 fn faults_19_21_23_hand_written_inbox_entries_are_read() {
     let text = "\u{feff}## pending · fix-it · sent today\r\n\r\nFirst\r\n## pending review\r\n\
                 ## Consumed · b · sent t  \n\nSecond\n\n## PENDING - c - sent t\nThird\n## pending · -\nFourth\n\
-                ## pending · two words · sent t\n";
+                ## pending · two words · sent t\n## Pending: x1\n";
     let (entries, problems) = read_inbox(text);
     let read: Vec<_> = entries.iter().map(|entry| (&*entry.id, entry.closed.is_some())).collect();
     assert_eq!(read, [("fix-it", false), ("b", true), ("c", false), ("-", false)]);
     assert_eq!(entries[0].text, "First\n## pending review");
-    assert_eq!(problems.iter().map(|problem| problem.line).collect::<Vec<_>>(), [13]);
+    assert_eq!(problems.iter().map(|problem| problem.line).collect::<Vec<_>>(), [13, 14]);
 }
 
 #[test]
@@ -142,7 +142,8 @@ fn each_kind_of_secret_is_replaced_and_look_alikes_are_not() {
         assert!(!redacted.contains(kind.example[1]), "{redacted}");
     }
     let harmless = "commit 3247cbc0a1b2c3d4e5f60718293a4b5c6d7e8f90, token: refreshed, API_KEY=your-key-1234, \
-                    secret: ${SECRET_2}, https://user:password@host, sk-learn-is-a-library-of-models, token=GITHUB_TOKEN";
+                    secret: ${SECRET_2}, https://user:password@host, sk-learn-is-a-library-of-models, token=GITHUB_TOKEN, \
+                    max_token: 100000000, secret: src/auth/v2/keys.rs, password: required";
     assert_eq!(secrets::redact(harmless), harmless);
 }
 

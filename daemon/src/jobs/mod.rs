@@ -181,7 +181,7 @@ impl Jobs {
         let agent = self.settings().and_then(|settings| {
             logins::Login::of(&self.home, settings.engine)?;
             let name = if settings.engine == wire::jobs::Engine::Codex { &settings.codex } else { &settings.claude };
-            Ok(self.sandbox("doctor", None)?.install(name, &mut Default::default())?)
+            self.sandbox("doctor", None)?.install(name, &mut Default::default())
         });
         let with_fix = |name, found: Result<String>| {
             let found = found.map_err(|error| format!("{error:#}"));

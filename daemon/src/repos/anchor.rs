@@ -37,6 +37,8 @@ pub struct Snapshot {
     pub tree: Option<String>,
     /// No hash for a deleted file; a second where git would convert the file.
     dirty: BTreeMap<String, Vec<String>>,
+    /// Tracked although ignored, so that leaving git still counts as a change.
+    forced: Vec<String>,
     nested: BTreeMap<String, Snapshot>,
 }
 
@@ -62,6 +64,7 @@ impl Snapshot {
                 .iter()
                 .map(|(path, now)| (escape(path), now.content.map(hashes).unwrap_or_default()))
                 .collect(),
+            forced: checkout.forced().map(|path| escape(path)).collect(),
             nested: checkout.nested.iter().map(|(path, nested)| (escape(path), Self::of(nested))).collect(),
         }
     }
@@ -75,6 +78,10 @@ impl Snapshot {
 
     pub fn nested(&self, path: &Path) -> Option<&Self> {
         self.nested.get(&escape(path))
+    }
+
+    pub fn forced_paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.forced.iter().map(|path| unescape(path))
     }
 
     pub fn nested_paths(&self) -> impl Iterator<Item = PathBuf> {

@@ -4,6 +4,7 @@
 //! and a submodule or nested repository is a checkout of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -317,6 +318,16 @@ impl Checkout {
         Self::open(&folder, GitDirs::at(&folder), &context, previous)
     }
 
+    /// The files that exist and count only because they are tracked.
+    pub fn forced(&self) -> impl Iterator<Item = &PathBuf> {
+        self.rules.forced.iter().filter(|path| self.counts(path) && self.file_at(path).is_some())
+    }
+
+    fn file_at(&self, path: &Path) -> Option<Metadata> {
+        let found = self.folders.contains_key(path.parent()?).then(|| self.top.join(path).symlink_metadata().ok())?;
+        found.filter(|found| found.is_file() || found.is_symlink())
+    }
+
     /// Whether a file at `path` is this checkout's to report.
     pub fn counts(&self, path: &Path) -> bool {
         path.starts_with(&self.scope)
@@ -339,12 +350,7 @@ impl Checkout {
             let blobs = suspects.iter().map(|path| Ok(trees.entry(path, ObjectType::Blob)?.map(Content::from)));
             committed = blobs.collect::<Result<_>>()?;
         }
-        let present = |path: &Path| {
-            let found =
-                self.folders.contains_key(path.parent()?).then(|| self.top.join(path).symlink_metadata().ok())?;
-            found.filter(|found| found.is_file() || found.is_symlink())
-        };
-        let found: Vec<_> = suspects.iter().map(|path| present(path)).collect();
+        let found: Vec<_> = suspects.iter().map(|path| self.file_at(path)).collect();
         let new_files = found.iter().zip(&committed).filter(|(found, blob)| found.is_some() && blob.is_none()).count();
         ensure!(new_files <= MAX_DIRTY_FILES, "over {MAX_DIRTY_FILES} files are untracked; list some in .gitignore");
 

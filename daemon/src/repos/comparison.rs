@@ -148,14 +148,17 @@ fn add(checkout: &mut Checkout, point: Point, prefix: &Path, tally: &mut Tally) 
     let shown = |path: &Path| prefix.join(path.strip_prefix(&scope).unwrap_or(path));
 
     let gone = point.snapshot.iter().flat_map(|snapshot| snapshot.nested_paths());
-    let gone: Vec<_> =
+    let mut gone: Vec<_> =
         gone.filter(|path| !checkout.nested.contains_key(path) && checkout.counts(&path.join("*"))).collect();
+    gone.extend(
+        point.snapshot.iter().flat_map(|snapshot| snapshot.forced_paths()).filter(|path| !checkout.counts(path)),
+    );
     tally.files += comparison.differing.len() + gone.len();
     let paths = comparison.differing.iter().chain(&gone).take(MAX_PATHS - tally.paths.len());
     tally.paths.extend(paths.map(|path| shown(path).to_string_lossy().into_owned()));
 
     if !comparison.commits.is_empty() {
-        let differing: HashSet<u64> = comparison.differing.iter().map(|path| hash(path)).collect();
+        let differing: HashSet<u64> = comparison.differing.iter().chain(&gone).map(|path| hash(path)).collect();
         for commit in
             comparison.commits.iter().filter(|commit| commit.path_hashes.iter().any(|path| differing.contains(path)))
         {

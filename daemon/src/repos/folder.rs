@@ -53,6 +53,10 @@ impl Folder {
         if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = bytes[..] {
             bail!(".shellphone/{name} is saved as UTF-16; save it as UTF-8");
         }
+        ensure!(
+            bytes.contains(&b'\n') || !bytes.contains(&b'\r'),
+            ".shellphone/{name} ends its lines with CR alone; save it with LF or CRLF"
+        );
         Ok(bytes)
     }
 
@@ -69,7 +73,8 @@ impl Folder {
         let before = self.read(name)?;
         let tail = String::from_utf8_lossy(&before[before.len().saturating_sub(256 << 10)..]);
         let addition = addition(&tail)?;
-        let length = (before.len() + addition.len()) as u64;
+        // With room left for the replies to what is pending.
+        let length = (before.len() + addition.len()) as u64 + (1 << 20);
         ensure!(
             length <= MAX_FILE_BYTES,
             ".shellphone/{name} has reached its limit of 64 MiB; move old entries elsewhere"
@@ -86,6 +91,10 @@ impl Folder {
 
     /// Replaces the file atomically. `false`, and no change, if it no longer holds `expected`.
     pub fn replace(&self, name: &str, bytes: &[u8], expected: Option<&[u8]>) -> Result<bool> {
+        ensure!(
+            bytes.len() as u64 <= MAX_FILE_BYTES,
+            ".shellphone/{name} would pass its limit of 64 MiB; move old entries elsewhere"
+        );
         let context = || format!("cannot write .shellphone/{name}");
         let (path, scratch) = (self.path(name)?, self.local().with_context(context)?);
         if let Some(parent) = path.parent().filter(|parent| !parent.exists()) {

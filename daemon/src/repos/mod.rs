@@ -43,7 +43,7 @@ pub struct Repos {
     store: Store,
     pub watcher: Arc<Watcher>,
     pub registry: JsonFile<Registry>,
-    projects: Mutex<HashMap<OsString, (Arc<Entry>, Arc<Project>)>>,
+    projects: Mutex<HashMap<OsString, Arc<Project>>>,
 }
 
 /// A registered repo, and the one of its working folders that is meant.
@@ -62,11 +62,10 @@ impl Repos {
 
     pub fn repo(&self, entry: &Arc<Entry>) -> Repo {
         let mut projects = self.projects.lock();
-        let known =
-            projects.get(entry.path.as_os_str()).filter(|(old, _)| old.id == entry.id && old.notes == entry.notes);
-        let project = known.map(|(_, project)| project.clone()).unwrap_or_else(|| {
+        let known = projects.get(entry.path.as_os_str()).filter(|project| project.is_for(entry));
+        let project = known.cloned().unwrap_or_else(|| {
             let project = Project::new(entry, &self.watcher, &self.home);
-            projects.insert(entry.path.clone().into(), (entry.clone(), project.clone()));
+            projects.insert(entry.path.clone().into(), project.clone());
             project
         });
         Repo { entry: entry.clone(), worktree: project.main.clone(), project }

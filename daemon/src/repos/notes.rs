@@ -155,6 +155,8 @@ impl Notes {
     fn find_folder(&self) -> Result<Folder> {
         let missing =
             "missing: its folder is not there. Mount its disk or, if it moved, run `shellphone init` in the new place";
+        let emptied = "missing: its .shellphone folder is gone. Restore it, or run `shellphone init` there";
+        let missing = if self.entry.path.join(".git").exists() { emptied } else { missing };
         let folder = self.link.canonicalize().ok().filter(|folder| folder.is_dir()).ok_or_else(|| anyhow!(missing))?;
         ensure!(folder != self.home, "this is shellphone's own settings folder, not a repo; `shellphone forget` it");
         // The TypeScript shellphone, whose entries have no id, kept no record of a link.

@@ -24,6 +24,8 @@ const MOST_KEPT_DIGESTS: usize = 50;
 
 pub struct Project {
     pub path: PathBuf,
+    /// As it was registered when this was made.
+    entry: Arc<Entry>,
     pub main: Arc<Worktree>,
     linked: Mutex<HashMap<String, Arc<Worktree>>>,
     notes: Hot<Notes>,
@@ -35,12 +37,18 @@ impl Project {
     pub fn new(entry: &Arc<Entry>, watcher: &Arc<Watcher>, home: &Path) -> Arc<Self> {
         Arc::new(Self {
             path: entry.path.clone(),
+            entry: entry.clone(),
             main: Worktree::new(None, entry.path.clone(), watcher, home),
             linked: Mutex::default(),
             notes: Hot::new(|alarm| Notes::new(entry.clone(), home.to_owned(), watcher, alarm)),
             watcher: watcher.clone(),
             home: home.to_owned(),
         })
+    }
+
+    /// Whether `entry`, which has this path, is still the same registration.
+    pub fn is_for(&self, entry: &Entry) -> bool {
+        self.entry.id == entry.id && self.entry.notes == entry.notes
     }
 
     pub fn linked(&self, name: &str, folder: &Path) -> Arc<Worktree> {

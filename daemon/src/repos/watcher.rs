@@ -31,8 +31,10 @@ pub struct Watcher {
     barriers_begun: AtomicU64,
     last_barrier: tokio::sync::Mutex<u64>,
     /// Single files outside any repo, such as git's global ignore rules.
-    polled: Mutex<HashMap<PathBuf, (Stamp, Vec<Weak<Sink>>)>>,
+    polled: Mutex<HashMap<PathBuf, Polled>>,
 }
+
+type Polled = (Stamp, Vec<Weak<Sink>>);
 
 /// What notify's thread needs to pass an event on.
 struct Routes {

@@ -42,10 +42,13 @@ impl Event {
 }
 
 /// Neither a prompt's text nor a tool's input leaves the hook, except a question put to the user.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Hook {
     pub event: Event,
     pub prompter: Prompter,
+    /// A hash of the prompt, and at a stop those of the prompts that the session has scheduled for itself.
+    pub prompt: Option<u64>,
+    pub scheduled: Vec<u64>,
     /// Tells one arrival of a ring from another.
     pub ring: Option<String>,
     pub source: Option<String>,

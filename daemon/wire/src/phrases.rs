@@ -65,7 +65,15 @@ impl RepoSummary {
         let linked = self.worktrees.iter().filter_map(|worktree| {
             Some(format!("{} [worktree {}]", worktree.drift.notice()?, shorten(&worktree.name, 60)))
         });
-        self.drift.notice().into_iter().chain(linked).collect()
+        let removed =
+            self.worktree.iter().filter(|name| !self.worktrees.iter().any(|worktree| worktree.name == **name));
+        let removed = removed.map(|name| {
+            format!(
+                "note: the latest digest describes worktree {}, which is gone; its work may not be here.",
+                shorten(name, 60)
+            )
+        });
+        self.drift.notice().into_iter().chain(linked).chain(removed).collect()
     }
 }
 
@@ -182,6 +190,9 @@ impl Sent {
             "It needs confirmation: the person at the terminal sees it, and Claude Code waits for their go-ahead."
         };
         match self.sessions {
+            0 if self.instruction.branch.is_some() => {
+                format!("{mode} No session is open on that branch, so it waits for one.")
+            }
             0 => format!("{mode} No session is open, so it waits for the next one."),
             open => format!("{mode} {} open.", count(open, "session")),
         }

@@ -276,6 +276,8 @@ pub struct RepoSummary {
     pub status: Option<Status>,
     pub summary: Option<String>,
     pub ts: Option<String>,
+    /// The linked worktree that the summary describes. `branch` and `drift` are always those of `path`.
+    pub worktree: Option<String>,
     pub pending: usize,
     pub drift: Drift,
     pub one_liner: Option<String>,

@@ -2,9 +2,10 @@ use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::process::Command;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Value, json};
 
-use super::{Repo, Run, Running, World, parse, until};
+use super::{Repo, Run, Running, World, parse};
 
 /// Calls the hooks as a Claude Code session does, with a process and an inbox socket of its own.
 /// The tests in `tests/clients` hold the real one to the same behaviour.
@@ -21,7 +22,6 @@ impl<'a> Repo<'a> {
     pub fn session(&self, id: &str) -> Session<'a> {
         let path = self.world.root.join(format!("{id}.sock"));
         let listener = UnixListener::bind(&path).unwrap();
-        listener.set_nonblocking(true).unwrap();
         let process = Some(self.world.program("cat").start());
         Session {
             world: self.world,
@@ -81,15 +81,12 @@ impl Session<'_> {
         self.context("stop", json!({"stop_hook_active": false}))
     }
 
-    pub fn pending_ring(&self) -> Option<String> {
-        let (socket, _) = self.inbox.1.accept().ok()?;
-        socket.set_nonblocking(false).unwrap();
-        Some(parse(&std::io::read_to_string(socket).unwrap())["message"]["content"].as_str().unwrap().to_owned())
-    }
-
     #[track_caller]
     pub fn next_ring(&self) -> String {
-        until(|| self.pending_ring())
+        let rung = poll(&mut [PollFd::new(&self.inbox.1, PollFlags::IN)], Some(&Timespec { tv_sec: 60, tv_nsec: 0 }));
+        assert_eq!(rung, Ok(1), "no ring came");
+        let message = std::io::read_to_string(self.inbox.1.accept().unwrap().0).unwrap();
+        parse(&message)["message"]["content"].as_str().unwrap().to_owned()
     }
 
     /// Waits for a ring, and fires the hook that it would.

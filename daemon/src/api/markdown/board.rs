@@ -23,7 +23,7 @@ pub fn posted(call: &SendMessage, posted: Posted) -> String {
     section(format!("Stored as #{} for {to}. get_thread shows when it has been read.", posted.id), posted.notes)
 }
 
-pub fn mail(mail: &Mail) -> String {
+pub fn mail(call: &ReadMessages, mail: Mail) -> String {
     let mark = random::hex_id(8);
     let opening = if mail.messages.is_empty() {
         "No new messages.".into()
@@ -32,7 +32,7 @@ pub fn mail(mail: &Mail) -> String {
     };
     let messages = mail.messages.iter().map(|message| quoted(format!("\n{}", message.headline()), message, &mark));
     let more = (mail.more > 0).then(|| format!("\n{} more are unread; call again.", mail.more));
-    let previous = mail.previous.map(|(first, last)| {
+    let previous = mail.previous.filter(|_| call.after_id.is_none()).map(|(first, last)| {
         format!("\nBefore this you were handed up to #{last}. If that never reached you, call read_messages with after_id {}.", first - 1)
     });
     section(opening, messages.chain(more).chain(previous))

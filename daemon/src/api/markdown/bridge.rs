@@ -24,6 +24,7 @@ fn headline(repo: &RepoSummary) -> String {
         Some((status, ts)) => parts.extend([status.to_string(), age(ts)]),
         None => parts.extend(repo.unavailable.is_none().then(|| "no digest yet".to_owned())),
     }
+    parts.extend(repo.worktree.iter().map(|name| format!("digest from worktree {}", shorten(name, 60))));
     parts.extend((repo.pending > 0).then(|| format!("{} pending", repo.pending)));
     parts.extend(repo.autonomous.then(|| "autonomous".to_owned()));
     parts.join(" · ")
@@ -72,7 +73,10 @@ pub fn state(_: &GetState, state: RepoState) -> String {
     let mut opening = repo.notices();
     opening.push(format!("# {} on {}", headline(repo), hostname()));
     opening.extend(needs(repo).chain(repo.drift.details()));
-    if repo.drift.since.is_some() && repo.drift.notice().is_none() {
+    if repo.drift.since.is_some()
+        && repo.notices().is_empty()
+        && digests.first().is_some_and(|latest| latest.run.is_none())
+    {
         opening.push("Drift: fresh. No file has changed since the digest.".into());
     }
     let worktrees = repo.worktrees.iter().take(20).map(|worktree| {
@@ -146,10 +150,8 @@ pub fn sent(_: &SendInstruction, sent: Sent) -> String {
     } else {
         format!("Queued {} for {repo}.", instruction.id)
     };
-    section(
-        opening,
-        instruction.lines(Some(300)).into_iter().chain([sent.outlook(), "wait_for_reply gives its answer.".into()]),
-    )
+    let outlook = (instruction.state != Stage::Consumed).then(|| sent.outlook() + " wait_for_reply gives its answer.");
+    section(opening, instruction.lines(Some(300)).into_iter().chain(outlook))
 }
 
 pub fn cancelled(_: &Cancel, instruction: Instruction) -> String {
