@@ -161,7 +161,7 @@ impl Stages<'_> {
         }
         let plan = self.job.unless_stopped(self.prepare(subject.as_ref(), default_branch)).await?;
         let account = self.let_agent_work(subject.map(|subject| subject.background).unwrap_or_default()).await?;
-        if let Some(head) = self.workspace.collect(FOLDER, &plan.start, &plan.title).await? {
+        if let Some(head) = self.workspace.collect(FOLDER, (&plan.branch, &plan.start), &plan.title).await? {
             let review = self.review(&plan.start, &head, false).await.context("the review failed")?;
             self.job.update(|job| job.answer = Some(format!("{account}\n\nReview, by a second agent: {review}")));
         }
@@ -269,7 +269,9 @@ impl Stages<'_> {
 
     /// The branch and commit, unless nothing changed.
     async fn push(&self, plan: &Plan) -> Result<Option<(String, String)>> {
-        let Some(commit) = self.workspace.collect(FOLDER, &plan.start, &plan.title).await? else { return Ok(None) };
+        let Some(commit) = self.workspace.collect(FOLDER, (&plan.branch, &plan.start), &plan.title).await? else {
+            return Ok(None);
+        };
         let changes = [
             "log",
             "-p",

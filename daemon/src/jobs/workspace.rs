@@ -27,13 +27,26 @@ printf '#!/bin/sh\necho "shellphone pushes your commits when you finish" >&2\nex
 chmod +x .git/hooks/pre-push
 "#;
 
-/// Arguments: the folder, the commit that it began at, and a subject. Prints a bundle, or nothing.
+/// Arguments: the folder, its branch, the commit that it began at, and a subject. Prints a bundle, or nothing.
+///
+/// An agent can be stopped at any point: with a lock held, with another commit checked out, or with a new
+/// repository inside this one, which `git add` refuses until it has a commit.
 const BUNDLE: &str = r#"
-cd "$1" && rm -f .git/index.lock
+cd "$1" && find .git -type f -name '*.lock' -exec rm -f {} +
 git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c commit.gpgSign=false "$@"; }
+git -c core.quotePath=false ls-files --others --exclude-standard | sed -n '/\/$/p' | while IFS= read -r inner; do
+  git -C "./$inner" rev-parse -q --verify HEAD > /dev/null || rm -rf "./$inner.git"
+done
 git add -A >&2
-git diff --cached --quiet || git commit -q -m "$3" -m "Written by an agent, through shellphone." >&2
-test -z "$(git rev-list -1 HEAD "^$2")" || git bundle create -q - HEAD "^$2"
+git diff --cached --quiet || git commit -q -m "$4" -m "Written by an agent, through shellphone." >&2
+if git show-ref -q --verify "refs/heads/$2"; then
+  if test -z "$(git rev-list -1 HEAD "^$3" --not --remotes)"; then
+    git checkout -q "$2" -- >&2
+  elif test -n "$(git rev-list -1 "refs/heads/$2" ^HEAD "^$3")"; then
+    git merge -q --no-edit "refs/heads/$2" >&2 || { git merge --abort; exit 1; }
+  fi
+fi
+test -z "$(git rev-list -1 HEAD "^$3")" || git bundle create -q - HEAD "^$3"
 "#;
 
 /// Where a run's commits come from and go to.
@@ -119,9 +132,9 @@ impl Workspace {
     }
 
     /// Brings everything in the clone called `name` into the clean repository. `None` if it is still at `start`.
-    pub async fn collect(&self, name: &str, start: &str, subject: &str) -> Result<Option<String>> {
+    pub async fn collect(&self, name: &str, (branch, start): (&str, &str), subject: &str) -> Result<Option<String>> {
         let (folder, bundle) = (self.folder(name), self.folder("result.bundle"));
-        let arguments = [&*folder.to_string_lossy(), start, subject];
+        let arguments = [&*folder.to_string_lossy(), branch, start, subject];
         let view = View { writable: vec![folder.clone()], ..View::default() };
         self.sandbox
             .script(BUNDLE, &arguments, view, tokio::fs::File::create(&bundle).await?, MAX_BUNDLE_BYTES)

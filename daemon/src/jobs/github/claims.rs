@@ -19,24 +19,26 @@ fn day(time: Timestamp) -> String {
     time.strftime("%F").to_string()
 }
 
+fn refusal_says(error: &anyhow::Error, words: &str) -> bool {
+    error.downcast_ref::<Refused>().is_some_and(|refused| refused.message.contains(words))
+}
+
 impl Forge {
     /// `false` if it exists already. A 422 can also mean that the commit does not.
     async fn create_ref(&self, name: &str, commit: &str) -> Result<bool> {
         let body = json!({"ref": format!("refs/shellphone/{name}"), "sha": commit});
         match self.api.write(Method::POST, &self.path("/git/refs"), Some(body)).await {
-            Err(error)
-                if error
-                    .downcast_ref::<Refused>()
-                    .is_some_and(|refused| refused.message.contains("already exists")) =>
-            {
-                Ok(false)
-            }
+            Err(error) if refusal_says(&error, "already exists") => Ok(false),
             created => created.map(|_| true),
         }
     }
 
+    /// Another machine may have been first.
     pub(super) async fn delete_ref(&self, name: &str) -> Result<()> {
-        self.api.write(Method::DELETE, &self.path(&format!("/git/refs/shellphone/{name}")), None).await.map(drop)
+        match self.api.write(Method::DELETE, &self.path(&format!("/git/refs/shellphone/{name}")), None).await {
+            Err(error) if refusal_says(&error, "does not exist") => Ok(()),
+            deleted => deleted.map(drop),
+        }
     }
 
     /// The names after `prefix`, each with its commit.

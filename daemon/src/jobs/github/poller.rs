@@ -66,19 +66,20 @@ impl Jobs {
         }
     }
 
-    pub(super) async fn cursor(&self, slug: &str) -> Result<Cursor> {
+    async fn cursor(&self, slug: &str) -> Result<Cursor> {
         let key = slug.to_owned();
-        let stored = self
-            .store
-            .run(|database| json_rows(database, "SELECT data FROM polls WHERE repository = ?", [key]))
-            .await?
-            .pop();
-        let now = wire::text::now();
-        let cursor = stored.clone().unwrap_or(Cursor { began: now, latest: now, handled: BTreeMap::new() });
-        if stored.is_none() {
-            self.save_cursor(slug, &cursor).await?;
+        let stored =
+            self.store.run(|database| json_rows(database, "SELECT data FROM polls WHERE repository = ?", [key]));
+        match stored.await?.pop() {
+            Some(cursor) => Ok(cursor),
+            None => self.begin_cursor(slug).await,
         }
-        Ok(cursor)
+    }
+
+    pub(super) async fn begin_cursor(&self, slug: &str) -> Result<Cursor> {
+        let now = wire::text::now();
+        let cursor = Cursor { began: now, latest: now, handled: BTreeMap::new() };
+        self.save_cursor(slug, &cursor).await.map(|()| cursor)
     }
 
     async fn save_cursor(&self, slug: &str, cursor: &Cursor) -> Result<()> {

@@ -48,7 +48,11 @@ impl Jobs {
         self.refuse_plan_login(wire::jobs::Engine::Codex, &repository)?;
         let (config, owner) = (self.config.clone(), user["id"].as_u64().context("GitHub gave no user id")?);
         blocking(move || config.update(|config| Ok(config.jobs.keys.insert("ownerId".into(), owner.into())))).await?;
-        self.cursor(&forge.slug).await?;
+        let registry = self.repos.registry.get_or_last_good();
+        // Comments made while nobody here was reading them must not start runs now.
+        if !registry.repos.iter().any(|entry| entry.settings.github.as_ref() == Some(&forge.slug)) {
+            self.begin_cursor(&forge.slug).await?;
+        }
         let (path, slug) = (repo.entry.path.clone(), forge.slug.clone());
         self.repos
             .change_registry(move |registry| Ok(registry.entry_mut(&path)?.settings.github.replace(slug)))
