@@ -3,7 +3,7 @@
 Each request that offers tools takes the next step of `script`. Others, such as those for a session's
 title, and all once the script has run out, get "ok". A step is {"text": ...}, {"tool": ..., "input": ...}
 or {"status": 401}, or a function from the request's body to one of those. "delay" stalls it, and
-"sticky" makes it answer every later request too.
+"sticky" makes it answer every later request too. Codex also takes {"code": ...}, JavaScript that calls its tools.
 """
 
 import json
@@ -11,6 +11,11 @@ import threading
 import time
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def offers_tools(body):
+    """Codex lists them in its input for its newer models."""
+    return body.get("tools") or any(item.get("type") == "additional_tools" for item in body.get("input", []))
 
 
 class Model(ThreadingHTTPServer):
@@ -27,16 +32,18 @@ class Model(ThreadingHTTPServer):
             self.requests.append({"time": time.time(), "body": body})
             if self.script and isinstance(self.script[0], dict) and self.script[0].get("sticky"):
                 return self.script[0]
-            step = self.script.pop(0) if self.script and body.get("tools") else {"text": "ok"}
+            step = self.script.pop(0) if self.script and offers_tools(body) else {"text": "ok"}
         return step(body) if callable(step) else step
 
     def turns(self):
         """The requests of the agent's own loop."""
-        return [request for request in self.requests if request["body"].get("tools")]
+        return [request for request in self.requests if offers_tools(request["body"])]
 
     def saw(self, text):
         """The first request whose body holds `text`."""
-        return next((request for request in self.requests if text in json.dumps(request["body"], ensure_ascii=False)), None)
+        return next(
+            (request for request in self.requests if text in json.dumps(request["body"], ensure_ascii=False)), None
+        )
 
     def handle_error(self, *_):
         """A client that is interrupted hangs up in the middle of a reply."""
@@ -63,8 +70,15 @@ def messages_events(body, step, tag):
 def responses_events(_, step, tag):
     if "tool" in step:
         item = {"type": "function_call", "call_id": tag, "name": step["tool"], "arguments": json.dumps(step["input"])}
+    elif "code" in step:
+        item = {"type": "custom_tool_call", "call_id": tag, "name": "exec", "input": step["code"]}
     else:
-        item = {"type": "message", "id": tag, "role": "assistant", "content": [{"type": "output_text", "text": step["text"]}]}
+        item = {
+            "type": "message",
+            "id": tag,
+            "role": "assistant",
+            "content": [{"type": "output_text", "text": step["text"]}],
+        }
     usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
     return [
         {"type": "response.created", "response": {"id": tag}},
@@ -93,6 +107,10 @@ class Handler(BaseHTTPRequestHandler):
         time.sleep(step.get("delay", 0))
         if "status" in step:
             kind = {401: "authentication_error", 429: "rate_limit_error"}.get(step["status"], "api_error")
-            return self.reply(step["status"], json.dumps({"type": "error", "error": {"type": kind, "message": "scripted"}}))
-        stream = (f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events(body, step, uuid.uuid4().hex))
+            return self.reply(
+                step["status"], json.dumps({"type": "error", "error": {"type": kind, "message": "scripted"}})
+            )
+        stream = (
+            f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events(body, step, uuid.uuid4().hex)
+        )
         self.reply(200, "".join(stream), "text/event-stream")
