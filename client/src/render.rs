@@ -2,7 +2,7 @@
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 use wire::text::{age, count, prefixed, shorten};
-use wire::views::{Instruction, Problem, RepoState, RepoSummary};
+use wire::views::{Instruction, Overview, Problem, RepoState, RepoSummary};
 
 use crate::output::{Row, Tone};
 
@@ -41,7 +41,7 @@ pub fn problems(problems: &[Problem]) -> impl Iterator<Item = Row> {
 
 /// What the owner should know before reading a repo's digests.
 fn alerts(repo: &RepoSummary) -> impl Iterator<Item = Row> {
-    let needs = repo.needs.iter().map(|need| Tone::Urgent.row(format!("needs you: {need}")));
+    let needs = repo.needs.iter().map(need);
     let notices = repo
         .notices()
         .into_iter()
@@ -49,7 +49,15 @@ fn alerts(repo: &RepoSummary) -> impl Iterator<Item = Row> {
     needs.chain(notices).chain(problems(&repo.problems))
 }
 
-pub fn status(repos: &[RepoSummary], columns: Option<usize>) -> Vec<Row> {
+pub fn status(overview: &Overview, columns: Option<usize>) -> Vec<Row> {
+    overview.needs.iter().map(need).chain(repo_table(&overview.repos, columns)).collect()
+}
+
+fn need(text: &String) -> Row {
+    Tone::Urgent.row(format!("needs you: {text}"))
+}
+
+fn repo_table(repos: &[RepoSummary], columns: Option<usize>) -> Vec<Row> {
     if repos.is_empty() {
         return vec!["No repo is registered. Run `shellphone setup` in one.".into()];
     }

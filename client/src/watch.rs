@@ -51,6 +51,7 @@ enum Update<T> {
 pub fn show<C: Call<Reply: Send + 'static> + 'static>(
     context: &Context,
     call: impl FnMut() -> C + Send + 'static,
+    as_json: impl Fn(&C::Reply) -> serde_json::Value,
     render: impl Fn(&C::Reply, Option<usize>) -> Vec<Row>,
 ) -> Result<()> {
     if context.json || !std::io::stdout().is_terminal() {
@@ -59,7 +60,7 @@ pub fn show<C: Call<Reply: Send + 'static> + 'static>(
             // A new daemon begins with what its predecessor said last.
             if std::mem::replace(&mut last, serde_json::to_string(&reply)?) != last {
                 if context.json {
-                    output::json_line(&reply)
+                    output::json_line(&as_json(&reply))
                 } else {
                     output::rows(render(&reply, None).into_iter().chain(["".into()]))
                 }?;

@@ -112,7 +112,7 @@ fn take_lock(home: &Home, options: &Options) -> Result<Option<File>> {
 }
 
 fn prepare_process() -> Result<()> {
-    crate::memory::limit_arenas();
+    crate::memory::keep_small();
     let files = rustix::process::getrlimit(Resource::Nofile);
     let wanted = files.maximum.map_or(10_240, |maximum| maximum.min(10_240));
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.current.max(Some(wanted)), ..files }).ok();

@@ -1,5 +1,8 @@
 //! Keeping a process that runs for weeks as small as its live data.
 
+/// Parsing a file of this size leaves enough behind to be worth handing back.
+pub const LARGE_FILE_BYTES: usize = 1 << 20;
+
 /// Hands freed heap back to the system. glibc keeps it, so one scan of a large repo would otherwise
 /// set the daemon's size for good.
 pub fn release_freed() {
@@ -10,11 +13,14 @@ pub fn release_freed() {
     }
 }
 
-/// glibc gives each busy thread an arena of its own, and `malloc_trim` barely shrinks those.
-pub fn limit_arenas() {
+/// Left alone, glibc gives each busy thread an arena of its own, and after one large block keeps
+/// all later ones on the heap.
+pub fn keep_small() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: `mallopt` has no preconditions.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 2);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
     }
 }

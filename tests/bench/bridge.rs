@@ -137,8 +137,8 @@ fn daemon(repo: &Repo) {
 
 pub fn at_each_size() {
     let hcom = Hcom::start().map(|hcom| hcom.hooks());
-    for (repos, digests) in [(1, 10), (100, 10_000), (1000, 10)] {
-        heading(&format!("{repos} repos; {digests} digests and 100 files in the one asked about"));
+    for (repos, digests) in [(1, 10), (1, 10_000), (100, 10), (1000, 10)] {
+        heading(&format!("Repos: {repos}. Digests in the one asked about: {digests}"));
         let world = World::new();
         let repo = populate(&world, repos, digests, 100);
         hooks(&repo, hcom.as_ref());

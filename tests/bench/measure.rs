@@ -13,11 +13,11 @@ use crate::support::{Http, World, read, write};
 pub struct Samples(Vec<Duration>);
 
 impl Samples {
-    /// Up to 300 runs in about two seconds, after one that is not counted. Each gives its own time.
+    /// From 3 to 300 runs, in about two seconds, after one that is not counted. Each gives its own time.
     pub fn of(mut run: impl FnMut() -> Duration) -> Self {
         run();
         let (began, mut times) = (Instant::now(), Vec::new());
-        while times.len() < 5 || times.len() < 300 && began.elapsed() < Duration::from_secs(2) {
+        while times.len() < 3 || times.len() < 300 && began.elapsed() < Duration::from_secs(2) {
             times.push(run());
             // People and models do not call back to back, and an idle core is slower to wake.
             std::thread::sleep(Duration::from_millis(2));

@@ -84,7 +84,7 @@ def runs_pull(hub):
 def test_a_comment_becomes_a_draft_pull_request(rig, hub, engine):
     (rig.bin / "codex").symlink_to(NODE_MODULES / ".bin/codex")
     (rig.bin / "node").symlink_to(NODE_BIN / "node")
-    configure(rig, engine=engine, claude="claude", toolchains=[str(NODE_BIN.parent)])
+    configure(rig, engine=engine, claude="claude")
     command, *rest = work(account="Glazed it. Fixes #9, @everyone.")
     code = {"code": f"text(await tools.exec_command({json.dumps({'cmd': command['input']['command']})}))"}
     rig.model.script += [code if engine == "codex" else command, *rest]

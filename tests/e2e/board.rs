@@ -81,6 +81,17 @@ fn scripts_notify_with_a_token_and_health_counts_only_for_them() {
 }
 
 #[test]
+fn mail_for_the_owner_is_among_what_needs_them() {
+    let world = World::new();
+    send(&world, "tester", "owner", "The phone is locked");
+    for list in [world.sp(&["status"]).ok(), world.http().tool("list_repos", json!({}))] {
+        assert_has!(list, "1 unread message on the board");
+    }
+    assert_has!(world.sp(&["board", "read"]).ok(), "The phone is locked");
+    assert_lacks!(world.sp(&["status"]).ok(), "board");
+}
+
+#[test]
 fn mail_waits_for_its_name_and_a_broadcast_reaches_each_agent_once() {
     let world = World::new();
     for name in ["tester", "builder", "gone"] {

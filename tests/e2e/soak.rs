@@ -1,5 +1,5 @@
-//! Everything at once, while the daemon is killed and frozen at random. `SOAK_SECONDS` and
-//! `SOAK_REPOS` make it the full soak.
+//! Everything at once, while the daemon is killed and frozen at random. `docs/performance.md`
+//! has the command for the full soak.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -9,6 +9,9 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::*;
+
+/// One round of some activity, given a text that no other round has.
+type Step<'a> = &'a (dyn Fn(&mut Rng, String) + Sync);
 
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
@@ -35,6 +38,11 @@ fn holdings(world: &World) -> Option<[usize; 4]> {
 fn nothing_confirmed_is_lost_and_nothing_piles_up() {
     let (length, count) = (Duration::from_secs(setting("SOAK_SECONDS", 8) as u64), setting("SOAK_REPOS", 10));
     let world = &World::with_config(json!({"autonomous": true}));
+    // A disk of its own to fill needs a mount namespace of the test's own, as from `unshare -rm`.
+    let (data, fills_disk) = (world.folder(".shellphone/data").path, setting("SOAK_FULL_DISK", 0) == 1);
+    if fills_disk {
+        world.program("mount").args(["-t", "tmpfs", "-o", "size=128m,mode=700", "none"]).arg(&data).ok();
+    }
     world.script("claude", r#"echo '{"type": "result", "is_error": false, "result": "ok"}'"#);
     write(world.home.join("secrets.env"), "ANTHROPIC_API_KEY=dummy-key\n");
     let repos: &Vec<Repo> = &(0..count).map(|number| world.repo(&format!("r{number}"))).collect();
@@ -43,7 +51,7 @@ fn nothing_confirmed_is_lost_and_nothing_piles_up() {
     let (written, mail, slowest, readings) =
         (Mutex::new(Vec::new()), Mutex::new(Vec::new()), Mutex::new((Duration::ZERO, 0)), Mutex::new(Vec::new()));
     let began = Instant::now();
-    let repeat = |seed: u64, pause: u64, step: &(dyn Fn(&mut Rng, String) + Sync)| {
+    let repeat = |seed: u64, pause: u64, step: Step| {
         let mut random = Rng::with_seed(seed);
         for round in (0_u32..).take_while(|_| began.elapsed() < length) {
             step(&mut random, format!("<{seed}:{round}>"));
@@ -94,9 +102,15 @@ fn nothing_confirmed_is_lost_and_nothing_piles_up() {
         std::thread::sleep(Duration::from_millis(random.u64(0..1200)));
         world.signal_daemon(Signal::CONT);
     };
+    let fill_disk = || {
+        std::thread::sleep(length / 3);
+        assert!(std::fs::write(data.join("ballast"), vec![1; 128 << 20]).is_err());
+        std::thread::sleep(length / 20);
+        std::fs::remove_file(data.join("ballast")).unwrap();
+    };
     std::thread::scope(|scope| {
-        let work: [(u64, &(dyn Fn(&mut Rng, String) + Sync)); 5] =
-            [(100, &bridge), (20, &hooks), (40, &board), (100, &people), (0, &chaos)];
+        fills_disk.then(|| scope.spawn(fill_disk));
+        let work: [(u64, Step); 5] = [(100, &bridge), (20, &hooks), (40, &board), (100, &people), (0, &chaos)];
         (0..).zip(work).for_each(|(seed, (pause, step))| drop(scope.spawn(move || repeat(seed, pause, step))));
     });
 

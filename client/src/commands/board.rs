@@ -24,7 +24,7 @@ pub enum Board {
         #[command(flatten)]
         words: Words,
         /// Your name on the board
-        #[arg(long, default_value = "owner", value_name = "NAME")]
+        #[arg(long, default_value = wire::board::OWNER, value_name = "NAME")]
         from: String,
         /// Free text, such as build-ready or shutdown
         #[arg(long = "type", value_name = "TYPE")]
@@ -68,7 +68,7 @@ pub enum Board {
 
 #[derive(Args)]
 pub struct Reader {
-    #[arg(default_value = "owner")]
+    #[arg(default_value = wire::board::OWNER)]
     agent: String,
     /// Also print again what was read after this id
     #[arg(long, value_name = "ID")]

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use serde_json::json;
 use wire::bridge::{
     Forget, GetState, Init, ListRepos, Registered, Registration, Rename, SearchHistory, WatchRepos, WatchState,
 };
@@ -38,7 +39,7 @@ pub fn forget(context: &Context, repo: String) -> Result<()> {
     let text = forgotten
         .as_ref()
         .map_or(format!("{repo} is not registered"), |name| format!("forgot {name}; its files are untouched"));
-    context.show(&serde_json::json!({"forgotten": forgotten}), |_| [text])
+    context.show(&json!({"forgotten": forgotten}), |_| [text])
 }
 
 pub fn status(context: &Context, &Watching { watch, interval }: &Watching) -> Result<()> {
@@ -46,10 +47,12 @@ pub fn status(context: &Context, &Watching { watch, interval }: &Watching) -> Re
         return watch::show(
             context,
             move || WatchRepos { interval_s: interval },
-            |repos, columns| render::status(repos, columns),
+            |overview| json!(overview.repos),
+            render::status,
         );
     }
-    context.ask_and_show(ListRepos::default(), |repos| render::status(repos, terminal_width()))
+    let overview = context.client.ask(&ListRepos::default())?;
+    context.show(&overview.repos, |_| render::status(&overview, terminal_width()))
 }
 
 pub fn attach(
@@ -63,6 +66,7 @@ pub fn attach(
         return watch::show(
             context,
             move || WatchState { state: state.clone(), interval_s: interval },
+            |state| json!(state),
             |state, _| render::state(state),
         );
     }

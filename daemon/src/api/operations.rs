@@ -15,13 +15,14 @@ use wire::jobs::{
     CancelJob, Consult, GetJob, GithubCheck, GithubSetup, HealthSnapshot, ListJobs, StartRun, SteerJob,
     TelemetrySnapshot,
 };
-use wire::views::{RepoState, RepoSummary};
+use wire::views::{Overview, RepoState};
 
 use super::socket::Line;
 use crate::bridge::state::sort_by_urgency;
 use crate::bridge::wait_limit;
 use crate::caller::Caller;
 use crate::daemon::Daemon;
+use crate::telemetry::Telemetry;
 
 #[derive(PartialEq)]
 pub enum Kind {
@@ -70,11 +71,15 @@ pub async fn abandonable<T>(
 }
 
 /// Measures `work`, and lets a panic in it cost only this request.
-pub async fn measured<T>(daemon: &Daemon, name: &'static str, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn measured<T>(
+    telemetry: &Telemetry,
+    name: &'static str,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let began = Instant::now();
     let result = AssertUnwindSafe(work).catch_unwind().await;
     let result = result.unwrap_or_else(|_| Err(anyhow!("internal error; see `shellphone daemon logs`")));
-    daemon.telemetry.record(name, began.elapsed(), result.is_ok());
+    telemetry.record(name, began.elapsed(), result.is_ok());
     result
 }
 
@@ -91,7 +96,7 @@ pub async fn execute<O: Operation>(
     if O::KIND == Kind::Repo {
         daemon.repos.watcher.barrier().await;
     }
-    let work = measured(daemon, O::NAME, call.perform(daemon, caller));
+    let work = measured(&daemon.telemetry, O::NAME, call.perform(daemon, caller));
     if O::KIND == Kind::Wait { abandonable(daemon, caller, gone, work).await } else { work.await }
 }
 
@@ -168,15 +173,32 @@ operations! { daemon, caller, call;
     Plain TelemetrySnapshot => Ok(daemon.telemetry.snapshot());
 }
 
-async fn list_repos(daemon: &Daemon, caller: &Caller, call: &ListRepos) -> Result<Vec<RepoSummary>> {
+async fn list_repos(daemon: &Daemon, caller: &Caller, call: &ListRepos) -> Result<Overview> {
     let mut repos = daemon.bridge.summaries(caller, call).await?;
-    daemon.jobs.add_needs(&mut repos);
+    let mut needs = daemon.jobs.add_needs(&mut repos);
+    needs.retain(|_| caller.is_local());
+    needs.extend(daemon.board.owners_need().await);
     sort_by_urgency(&mut repos);
-    Ok(repos)
+    Ok(Overview { needs, repos })
 }
 
 async fn get_state(daemon: &Daemon, caller: &Caller, call: GetState) -> Result<RepoState> {
     let mut state = daemon.bridge.state(caller, call).await?;
     daemon.jobs.add_needs(std::slice::from_mut(&mut state.repo));
     Ok(state)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_costs_one_request() {
+        let (telemetry, folder) = (Telemetry::new(), tempfile::tempdir().unwrap());
+        let store = crate::store::Store::open(&folder.path().join("db")).unwrap();
+        assert!(measured::<()>(&telemetry, "Call", async { panic!("in a request") }).await.is_err());
+        assert!(measured::<()>(&telemetry, "Call", store.run(|_| panic!("in the database's thread"))).await.is_err());
+        assert_eq!(measured(&telemetry, "Call", store.run(|_| Ok(7))).await.unwrap(), 7);
+        assert_eq!(telemetry.snapshot()["Call"]["errors"], 2);
+    }
 }

@@ -53,7 +53,7 @@ async fn hook(line: &mut Line, hook: Hook) -> Result<()> {
     let (daemon, caller) = (line.daemon.clone(), line.caller.clone());
     let running = daemon.bridge.begin_hook(&caller);
     let conversation = async {
-        let output = match measured(&daemon, Hook::NAME, daemon.bridge.hook(&caller, &hook)).await? {
+        let output = match measured(&daemon.telemetry, Hook::NAME, daemon.bridge.hook(&caller, &hook)).await? {
             Answer::Silence => None,
             Answer::Print(output) => Some(output),
             Answer::Hold(answer) => {
@@ -127,7 +127,7 @@ async fn watch_job(line: &mut Line, call: WatchJob) -> Result<()> {
 async fn wait_for_message(line: &mut Line, call: WaitForMessage) -> Result<()> {
     let (daemon, caller) = (line.daemon.clone(), line.caller.clone());
     let read = daemon.board.read(&caller, call.read, wait_limit(call.timeout_s));
-    let handed = until(line, measured(&daemon, WaitForMessage::NAME, read)).await?;
+    let handed = until(line, measured(&daemon.telemetry, WaitForMessage::NAME, read)).await?;
     line.reply(&handed.mail).await?;
     if line.confirmation().await {
         handed.keep();

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use rusqlite::{Connection, Row, params};
-use wire::board::{Agent, ForgetAgent, RegisterAgent, Registered, UpdateStatus};
-use wire::text::shorten;
+use wire::board::{Agent, ForgetAgent, OWNER, RegisterAgent, Registered, UpdateStatus};
+use wire::text::{count, shorten};
 
 use super::{Board, check_own_name, seconds_now};
 use crate::caller::Caller;
@@ -142,6 +142,18 @@ impl Board {
         let for_caller =
             |agent: Agent| Agent { workspace: agent.workspace.map(|place| caller.without_paths(&place)), ..agent };
         Ok(all.await?.into_iter().map(|agent| for_caller(self.with_presence(agent))).collect())
+    }
+
+    pub async fn owners_need(&self) -> Option<String> {
+        let unread = self.store.run(|database| {
+            let mut query = database.prepare_cached("SELECT coalesce(sum(unread), 0) FROM agents WHERE name = ?")?;
+            Ok(query.query_row([OWNER], |row| row.get::<_, u32>(0))?)
+        });
+        let unread = unread.await.ok().filter(|&unread| unread > 0)?;
+        Some(format!(
+            "{} on the board for {OWNER}; `shellphone board read` prints them",
+            count(unread as usize, "unread message")
+        ))
     }
 
     pub async fn counts(&self) -> Result<serde_json::Value> {

@@ -131,6 +131,7 @@ impl Board {
             if !handed.mail.messages.is_empty() || Instant::now() >= deadline {
                 if let Some(last) = handed.mail.messages.last().filter(|_| handed.mail.more == 0) {
                     self.bridge.withdraw_knock(&call.agent, last.id);
+                    self.announce_if_owner(&call.agent);
                 }
                 return Ok(handed);
             }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use rusqlite::{Connection, OptionalExtension, Row, params};
-use wire::board::{EVERYONE, GetBoard, GetThread, Message, Overview, Posted, SendMessage};
+use wire::board::{EVERYONE, GetBoard, GetThread, Message, Posted, Recap, SendMessage};
 use wire::text::shorten;
 
 use super::agents::{ensure_mailbox, near_names};
@@ -133,6 +133,7 @@ impl Board {
         let via = caller.label();
         let mut posted = self.store.run(move |database| post(database, &call, &via)).await?;
         for name in &posted.recipients {
+            self.announce_if_owner(name);
             // Also beside a waiter, which may be on its way out.
             let (is_awaited, trouble) = (self.signal(name), wakes.then(|| self.wake(name, posted.id)).flatten());
             posted.notes.extend(trouble.filter(|_| !is_awaited));
@@ -158,12 +159,12 @@ impl Board {
         });
     }
 
-    pub async fn overview(&self, caller: &Caller, call: GetBoard) -> Result<Overview> {
+    pub async fn overview(&self, caller: &Caller, call: GetBoard) -> Result<Recap> {
         let (limit, own) = (listed(call.limit, 20)?, tied_name(caller));
         let latest = "SELECT id FROM messages WHERE ?1 IS NULL OR sender = ?1
                       OR EXISTS (SELECT 1 FROM mail WHERE message = id AND agent = ?1) ORDER BY id DESC LIMIT ?2";
         let messages = self.store.run(move |database| with_receipts(database, latest, params![own, limit]));
-        Ok(Overview { agents: self.agents(caller).await?, messages: messages.await? })
+        Ok(Recap { agents: self.agents(caller).await?, messages: messages.await? })
     }
 
     pub async fn thread(&self, caller: &Caller, call: GetThread) -> Result<Vec<Message>> {

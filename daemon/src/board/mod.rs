@@ -50,6 +50,13 @@ impl Board {
         board.restore_sleepers().await?;
         Ok(board)
     }
+
+    /// Has the watch views look again, if `name`'s mail is something that they show.
+    fn announce_if_owner(&self, name: &str) {
+        if name == wire::board::OWNER {
+            self.bridge.announce();
+        }
+    }
 }
 
 fn check_name(name: &str) -> Result<()> {

@@ -138,6 +138,10 @@ impl Bridge {
             for digest in likely.filter_map(|block| block.parse(&mut problems)) {
                 matches.offer(&ledger_filter, &name, Entry::Digest(digest), None);
             }
+            drop(blocks);
+            if text.len() > crate::memory::LARGE_FILE_BYTES {
+                crate::memory::release_freed();
+            }
             Ok(matches)
         });
         let (mut matches, name) = (in_ledger.await?, &repo.entry.name);

@@ -60,6 +60,10 @@ impl Bridge {
         Ok(bridge)
     }
 
+    pub fn announce(&self) {
+        self.repos.watcher.announce();
+    }
+
     /// A settings file that does not parse might have been meant to turn this off.
     fn is_autonomous(&self, repo: &Repo) -> bool {
         let Ok(config) = self.config.get() else { return false };

@@ -75,6 +75,13 @@ impl Field<'_> {
         let needs_yaml = |first: &str| first.starts_with(['"', '\'', '|', '>']);
         let typed = self.below.iter().map(|line| line.trim()).filter(|line| !line.is_empty());
         let first = Some(self.inline).filter(|inline| !inline.is_empty()).or(typed.clone().next())?;
+        // Most quoted values hold no escape, and the YAML parser is most of a long ledger's cost.
+        let simple = self.inline.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        if let Some(simple) = simple
+            .filter(|simple| !simple.contains(['"', '\\']) && !simple.trim().is_empty() && typed.clone().count() == 0)
+        {
+            return Some(simple.to_owned());
+        }
         let text = match needs_yaml(first).then(|| self.parse::<String>()) {
             Some(Ok(text)) => text,
             _ if matches!(first, "~" | "null") && typed.count() == 0 => return None,

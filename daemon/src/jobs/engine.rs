@@ -225,7 +225,7 @@ impl Jobs {
 
     fn note_unseen(&self, Record { job, path, is_seen, .. }: &Record) {
         if waits_on_owner(job) && !is_seen {
-            let need = format!("run {} is {}; `shellphone job show {0}` has the rest", job.id, job.state);
+            let need = format!("{} {} is {}; `shellphone job show {1}` has the rest", job.kind, job.id, job.state);
             self.unseen.lock().insert(job.id.clone(), (path.clone(), need));
             self.repos.watcher.announce();
         }
@@ -233,5 +233,5 @@ impl Jobs {
 }
 
 fn waits_on_owner(job: &Job) -> bool {
-    job.kind == Kind::Run && job.state != State::Cancelled
+    job.state != State::Cancelled
 }

@@ -109,17 +109,21 @@ impl Jobs {
         Ok(job.view())
     }
 
-    /// Adds what waits on the owner here to each repo's summary.
-    pub fn add_needs(&self, summaries: &mut [RepoSummary]) {
+    /// Adds what waits on the owner here to each repo's summary, and gives what belongs to no repo.
+    pub fn add_needs(&self, summaries: &mut [RepoSummary]) -> Vec<String> {
         let mut needs: Vec<_> = self.unseen.lock().values().cloned().chain(self.github.troubles()).collect();
         needs.sort();
-        let registry = self.repos.registry.get_or_last_good();
-        for (entry, need) in needs.into_iter().filter_map(|(path, need)| Some((registry.at(&path)?, need))) {
-            summaries
-                .iter_mut()
-                .filter(|summary| summary.name == entry.name)
-                .for_each(|summary| summary.needs.push(need.clone()));
+        let (registry, mut elsewhere) = (self.repos.registry.get_or_last_good(), Vec::new());
+        for (path, need) in needs {
+            let Some(entry) = registry.at(&path) else {
+                elsewhere.push(need);
+                continue;
+            };
+            if let Some(summary) = summaries.iter_mut().find(|summary| summary.name == entry.name) {
+                summary.needs.push(need);
+            }
         }
+        elsewhere
     }
 
     /// How many are queued, and how many are under way.

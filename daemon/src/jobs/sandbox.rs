@@ -90,7 +90,9 @@ impl Sandbox {
         let program = which::which(name).ok().and_then(|found| found.canonicalize().ok()).with_context(missing)?;
         // A program from npm needs the packages beside it, and Node.
         let packages = program.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
-        view.programs.extend(packages.and_then(|_| which::which("node").ok()?.canonicalize().ok()));
+        if let Some(node) = packages.and_then(|_| which::which("node").ok()?.canonicalize().ok()) {
+            view.programs.extend(node.ancestors().nth(2).map(|prefix| prefix.join("lib")).into_iter().chain([node]));
+        }
         let helper = program.with_file_name("codex-code-mode-host");
         view.programs.extend((packages.is_none() && helper.exists()).then_some(helper));
         view.programs.push(packages.unwrap_or(&program).to_owned());

@@ -130,7 +130,7 @@ fn take_in(name: &str, text: &str, keep: usize, contents: &mut Contents, problem
         inbox::FILE => contents.inbox = Arc::new(Inbox::of(inbox::parse(text, problems))),
         _ => contents.cursor = Arc::new(serde_json::from_str(text).unwrap_or_default()),
     }
-    if text.len() > 1 << 20 {
+    if text.len() > crate::memory::LARGE_FILE_BYTES {
         crate::memory::release_freed();
     }
 }

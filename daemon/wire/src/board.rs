@@ -9,6 +9,8 @@ use crate::text::{age_of, count, shorten};
 
 /// The recipient that means every registered agent.
 pub const EVERYONE: &str = "all";
+/// The person's own name on the board. Mail for it shows in `status`.
+pub const OWNER: &str = "owner";
 
 calls! {
     RegisterAgent -> Registered;
@@ -18,7 +20,7 @@ calls! {
     WaitForMessage -> Mail;
     UpdateStatus -> Agent;
     ListAgents -> Vec<Agent>;
-    GetBoard -> Overview;
+    GetBoard -> Recap;
     GetThread -> Vec<Message>;
     WatchBoard -> Vec<Message>;
 }
@@ -108,7 +110,7 @@ pub struct GetBoard {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Overview {
+pub struct Recap {
     pub agents: Vec<Agent>,
     pub messages: Vec<Message>,
 }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::calls;
-use crate::views::{Digest, History, Instruction, Manifest, Outcome, Queue, RepoState, RepoSummary, Status, Survey};
+use crate::views::{Digest, History, Instruction, Manifest, Outcome, Overview, Queue, RepoState, Status, Survey};
 
 pub const MAX_INSTRUCTION_CHARS: usize = 32_000;
 /// For a model, which is to keep a digest short. The command line takes as much as an instruction.
@@ -19,7 +19,7 @@ calls! {
     Init -> Registered;
     Forget -> Option<String>;
     Rename -> Registered;
-    ListRepos -> Vec<RepoSummary>;
+    ListRepos -> Overview;
     GetState -> RepoState;
     GetManifest -> Option<Survey>;
     GetQueue -> Queue;
@@ -32,7 +32,7 @@ calls! {
     WaitForReply -> Instruction;
     AnswerQuestion -> ();
     SearchHistory -> History;
-    WatchRepos -> Vec<RepoSummary>;
+    WatchRepos -> Overview;
     WatchState -> RepoState;
 }
 

@@ -292,6 +292,14 @@ pub struct RepoSummary {
     pub problems: Vec<Problem>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Overview {
+    /// What waits on the owner outside any repo.
+    pub needs: Vec<String>,
+    /// What needs the owner first.
+    pub repos: Vec<RepoSummary>,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RepoState {
     #[serde(flatten)]

@@ -59,7 +59,7 @@ fn recap(messages: &[Message]) -> String {
     section(format!("The last {}. {WARNING}", count(shown.len(), "message")), shown.into_iter().rev())
 }
 
-pub fn overview(_: &GetBoard, overview: Overview) -> String {
+pub fn overview(_: &GetBoard, overview: Recap) -> String {
     format!("{}\n\n{}", agents(&ListAgents {}, overview.agents), recap(&overview.messages))
 }
 

@@ -2,7 +2,7 @@
 
 use wire::bridge::*;
 use wire::text::{age, age_of, count, printable, shorten};
-use wire::views::{Digest, History, Instruction, Problem, Queue, RepoState, RepoSummary, Stage};
+use wire::views::{Digest, History, Instruction, Overview, Problem, Queue, RepoState, RepoSummary, Stage};
 
 use super::{ROOM, fitting, section, section_if_any};
 use crate::bridge::fenced;
@@ -34,7 +34,7 @@ fn needs(repo: &RepoSummary) -> impl Iterator<Item = String> {
     repo.needs.iter().take(5).map(|need| format!("needs the user: {need}"))
 }
 
-pub fn repos(call: &ListRepos, repos: Vec<RepoSummary>) -> String {
+pub fn repos(call: &ListRepos, Overview { needs: elsewhere, repos }: Overview) -> String {
     let entry = |repo: &RepoSummary| {
         let prose = [
             ("about", &repo.one_liner, 120),
@@ -58,7 +58,8 @@ pub fn repos(call: &ListRepos, repos: Vec<RepoSummary>) -> String {
     } else if repos.is_empty() && call.query.is_none() {
         lines.push("The user adds one by running `shellphone init` in it.".into());
     }
-    section(format!("{} on {}.\n", count(repos.len(), "repo"), hostname()), lines)
+    let elsewhere = elsewhere.iter().take(10).map(|need| format!("- needs the user: {need}"));
+    section(format!("{} on {}.\n", count(repos.len(), "repo"), hostname()), elsewhere.chain(lines))
 }
 
 fn listed(instruction: &Instruction) -> String {

@@ -3,6 +3,9 @@
 //! Paths are relative to the top of the checkout. A plain folder is a checkout with an empty HEAD,
 //! and a submodule or nested repository is a checkout of its own.
 
+mod events;
+mod examine;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
@@ -10,15 +13,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use git2::{ObjectFormat, ObjectType};
 
-use super::comparison::Comparison;
-use super::content::{self, Content, same};
-use super::git::{Git, Head};
-use super::git_dirs::GitDirs;
-use super::rules::{ATTRIBUTES_FILE, Conversion, IGNORE_FILE, Rules};
-use super::watcher::{Alarm, Subscription, Watcher};
-use super::{NOTES_FOLDER, remove_below};
+use crate::repos::NOTES_FOLDER;
+use crate::repos::comparison::Comparison;
+use crate::repos::content::Content;
+use crate::repos::git::{Git, Head};
+use crate::repos::git_dirs::GitDirs;
+use crate::repos::rules::{ATTRIBUTES_FILE, IGNORE_FILE, Rules};
+use crate::repos::watcher::{Alarm, Subscription, Watcher};
 use crate::stamp::Stamp;
 
 const MAX_DIRTY_FILES: usize = 250_000;
@@ -133,83 +135,6 @@ impl Checkout {
         self.nested.values_mut().for_each(Self::rest);
     }
 
-    /// Catches up with the events since the last call. `false` when only a new scan can.
-    pub fn catch_up(&mut self) -> Result<bool> {
-        let changes = self.subscription.take();
-        let (mut touched, mut refs_moved, mut index_written) = (BTreeSet::new(), false, false);
-        for path in &changes.paths {
-            match self.meaning_of(path) {
-                Meaning::Nothing => {}
-                Meaning::Everything => return Ok(false),
-                Meaning::Refs => refs_moved = true,
-                Meaning::Index => index_written = true,
-                Meaning::Touched(path) => drop(touched.insert(path)),
-            }
-        }
-        if changes.everything {
-            return Ok(false);
-        }
-        let mut suspects = BTreeSet::new();
-        if refs_moved {
-            let before = self.head.clone();
-            self.read_refs()?;
-            if let Some(git) = self.git.as_mut().filter(|_| before != self.head) {
-                let Ok(changed) = git.tree_changes(before.tree, self.head.tree) else { return Ok(false) };
-                suspects.extend(changed.into_iter().map(|(path, _)| path));
-                self.comparison = None;
-            }
-        }
-        if let Some(git) = self.git.as_ref().filter(|_| index_written) {
-            if git.tracked_though_ignored()?.into_iter().collect::<BTreeSet<_>>() != self.rules.forced {
-                return Ok(false);
-            }
-            if git.is_sparse() {
-                suspects.extend(
-                    self.dirty.iter().filter(|(_, dirty)| dirty.content.is_none()).map(|(path, _)| path.clone()),
-                );
-            }
-        }
-        self.revisit(touched, &mut suspects)?;
-        self.examine(suspects)?;
-        for (path, mut nested) in std::mem::take(&mut self.nested) {
-            if !nested.catch_up()? {
-                nested = self.open_nested(&path, Some(nested))?;
-            }
-            self.nested.insert(path, nested);
-        }
-        Ok(true)
-    }
-
-    fn meaning_of(&self, path: &Path) -> Meaning {
-        let name = path.file_name().unwrap_or_default();
-        if let Some(dirs) = self.git.as_ref().map(|git| &git.dirs) {
-            if dirs.own.starts_with(path) || dirs.common.starts_with(path) {
-                return Meaning::Everything;
-            }
-            if let Some(inside) = [&dirs.own, &dirs.common].iter().find_map(|dir| path.strip_prefix(dir).ok()) {
-                let sets_rules =
-                    ["config", "config.worktree", "shallow", "info"].iter().any(|top| inside.starts_with(top));
-                return match () {
-                    () if path.extension().is_some_and(|extension| extension == "lock") => Meaning::Nothing,
-                    () if sets_rules => Meaning::Everything,
-                    () if path == dirs.own.join("index") => Meaning::Index,
-                    () => Meaning::Refs,
-                };
-            }
-        }
-        let Ok(path) = path.strip_prefix(&self.top) else { return Meaning::Everything };
-        let parent = path.parent().unwrap_or(path);
-        let is_above = self.scope.starts_with(parent);
-        let is_inside = self.folders.contains_key(parent);
-        match () {
-            () if self.scope.starts_with(path) || name == ".git" && is_above => Meaning::Everything,
-            () if name == ".git" => Meaning::Touched(parent.to_owned()),
-            () if (name == IGNORE_FILE || name == ATTRIBUTES_FILE) && (is_above || is_inside) => Meaning::Everything,
-            () if is_inside => Meaning::Touched(path.to_owned()),
-            () => Meaning::Nothing,
-        }
-    }
-
     /// Watches git's own files, then reads HEAD and the list of worktrees.
     fn read_refs(&mut self) -> Result<()> {
         let Some(git) = &mut self.git else { return Ok(()) };
@@ -227,37 +152,6 @@ impl Checkout {
         }
         self.siblings = git.dirs.siblings();
         self.head = git.head()?;
-        Ok(())
-    }
-
-    /// Forgets what lay at each touched path, and looks at what lies there now.
-    fn revisit(&mut self, touched: BTreeSet<PathBuf>, suspects: &mut BTreeSet<PathBuf>) -> Result<()> {
-        // All old watches go first: a moved folder has one watch under its old and its new name.
-        let mut old_nested = BTreeMap::new();
-        for path in &touched {
-            self.subscription.unwatch_below(&self.top.join(path));
-            self.rules.forget_below(path);
-            remove_below(&mut self.folders, path);
-            old_nested.extend(remove_below(&mut self.nested, path));
-            let below = self.dirty.range(path.clone()..).take_while(|(dirty, _)| dirty.starts_with(path));
-            suspects.extend(below.map(|(dirty, _)| dirty.clone()));
-        }
-        let nested_before = (old_nested.len(), self.nested.len());
-        if let Some(git) = &mut self.git {
-            let mut trees = git.trees(self.head.tree)?;
-            touched.iter().try_for_each(|path| trees.files_below(path, suspects))?;
-        }
-        for path in touched {
-            let is_reachable = path.parent().is_some_and(|parent| self.folders.contains_key(parent));
-            let is_folder = || self.top.join(&path).symlink_metadata().is_ok_and(|found| found.is_dir());
-            if is_reachable && !self.folders.contains_key(&path) && is_folder() && !self.skips_folder(&path) {
-                self.walk(path.clone(), Some(suspects), &mut old_nested)?;
-            }
-            suspects.insert(path);
-        }
-        if nested_before != (0, self.nested.len()) {
-            self.comparison = None;
-        }
         Ok(())
     }
 
@@ -335,82 +229,4 @@ impl Checkout {
             && !path.ancestors().skip(1).any(|folder| self.nested.contains_key(folder))
             && !self.rules.excludes(path, false)
     }
-
-    /// Compares each suspect's content with HEAD's.
-    fn examine(&mut self, suspects: BTreeSet<PathBuf>) -> Result<()> {
-        let (suspects, others): (Vec<_>, Vec<_>) = suspects.into_iter().partition(|path| self.counts(path));
-        others.into_iter().for_each(|path| self.set(path, None));
-        if suspects.is_empty() {
-            return Ok(());
-        }
-        let (mut format, mut committed) = (ObjectFormat::Sha1, vec![None; suspects.len()]);
-        if let Some(git) = &mut self.git {
-            format = git.repository()?.object_format();
-            let mut trees = git.trees(self.head.tree)?;
-            let blobs = suspects.iter().map(|path| Ok(trees.entry(path, ObjectType::Blob)?.map(Content::from)));
-            committed = blobs.collect::<Result<_>>()?;
-        }
-        let found: Vec<_> = suspects.iter().map(|path| self.file_at(path)).collect();
-        let new_files = found.iter().zip(&committed).filter(|(found, blob)| found.is_some() && blob.is_none()).count();
-        ensure!(new_files <= MAX_DIRTY_FILES, "over {MAX_DIRTY_FILES} files are untracked; list some in .gitignore");
-
-        let (mut now, mut unconverted) = (Vec::new(), Vec::new());
-        for ((path, found), committed) in suspects.iter().zip(found).zip(&committed) {
-            let stamp = found.as_ref().map(Stamp::of);
-            let known =
-                self.dirty.get(path).filter(|old| old.stamp.zip(stamp).is_some_and(|(old, new)| old.vouches_for(&new)));
-            let mut content = known.and_then(|known| known.content);
-            if let Some(found) = found.filter(|_| known.is_none()) {
-                let hashed = content::hash(&self.top.join(path), &found, format)?;
-                content = Some(hashed.blob.into());
-                let needed = if hashed.may_hold_carriage_return { Conversion::LineEnds } else { Conversion::Filters };
-                if hashed.is_convertible && self.rules.conversion >= needed && !same(content, *committed) {
-                    unconverted.push(now.len());
-                }
-            }
-            now.push(Dirty { content, stamp });
-        }
-        if let Some(git) = &self.git {
-            for batch in unconverted.chunks(200) {
-                let paths: Vec<_> = batch.iter().map(|&at| suspects[at].clone()).collect();
-                for (&at, hash) in batch.iter().zip(git.hash_as_committed(&paths)?) {
-                    let converted = content::parse_hash(&hash)?;
-                    now[at].content.iter_mut().for_each(|content| content.converted = converted);
-                }
-            }
-            // Only git knows whether a missing file was deleted or lies outside a sparse checkout.
-            let is_missing = |at: &usize| now[*at].content.is_none() && committed[*at].is_some();
-            let missing: Vec<usize> = (0..now.len()).filter(is_missing).collect();
-            if !missing.is_empty() && git.is_sparse() {
-                let changed: BTreeSet<_> = git.status()?.into_iter().collect();
-                missing
-                    .into_iter()
-                    .filter(|&at| !changed.contains(&suspects[at]))
-                    .for_each(|at| now[at].content = committed[at]);
-            }
-        }
-        for ((path, now), committed) in suspects.into_iter().zip(now).zip(committed) {
-            self.set(path, Some(now).filter(|now| !same(now.content, committed)));
-        }
-        Ok(())
-    }
-
-    fn set(&mut self, path: PathBuf, dirty: Option<Dirty>) {
-        if let Some(comparison) = &mut self.comparison {
-            comparison.update(&path, dirty.as_ref().map(|dirty| dirty.content));
-        }
-        match dirty {
-            Some(dirty) => self.dirty.insert(path, dirty),
-            None => self.dirty.remove(&path),
-        };
-    }
-}
-
-/// What an event calls for.
-enum Meaning {
-    Nothing,
-    Touched(PathBuf),
-    Refs,
-    Index,
-    Everything,
 }

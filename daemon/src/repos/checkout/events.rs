@@ -1,0 +1,129 @@
+//! Catching up with the watcher's events, at a cost that follows what changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::Checkout;
+use crate::repos::remove_below;
+use crate::repos::rules::{ATTRIBUTES_FILE, IGNORE_FILE};
+
+/// What an event calls for.
+enum Meaning {
+    Nothing,
+    Touched(PathBuf),
+    Refs,
+    Index,
+    Everything,
+}
+
+impl Checkout {
+    /// Catches up with the events since the last call. `false` when only a new scan can.
+    pub fn catch_up(&mut self) -> Result<bool> {
+        let changes = self.subscription.take();
+        let (mut touched, mut refs_moved, mut index_written) = (BTreeSet::new(), false, false);
+        for path in &changes.paths {
+            match self.meaning_of(path) {
+                Meaning::Nothing => {}
+                Meaning::Everything => return Ok(false),
+                Meaning::Refs => refs_moved = true,
+                Meaning::Index => index_written = true,
+                Meaning::Touched(path) => drop(touched.insert(path)),
+            }
+        }
+        if changes.everything {
+            return Ok(false);
+        }
+        let mut suspects = BTreeSet::new();
+        if refs_moved {
+            let before = self.head.clone();
+            self.read_refs()?;
+            if let Some(git) = self.git.as_mut().filter(|_| before != self.head) {
+                let Ok(changed) = git.tree_changes(before.tree, self.head.tree) else { return Ok(false) };
+                suspects.extend(changed.into_iter().map(|(path, _)| path));
+                self.comparison = None;
+            }
+        }
+        if let Some(git) = self.git.as_ref().filter(|_| index_written) {
+            if git.tracked_though_ignored()?.into_iter().collect::<BTreeSet<_>>() != self.rules.forced {
+                return Ok(false);
+            }
+            if git.is_sparse() {
+                suspects.extend(
+                    self.dirty.iter().filter(|(_, dirty)| dirty.content.is_none()).map(|(path, _)| path.clone()),
+                );
+            }
+        }
+        self.revisit(touched, &mut suspects)?;
+        self.examine(suspects)?;
+        for (path, mut nested) in std::mem::take(&mut self.nested) {
+            if !nested.catch_up()? {
+                nested = self.open_nested(&path, Some(nested))?;
+            }
+            self.nested.insert(path, nested);
+        }
+        Ok(true)
+    }
+
+    fn meaning_of(&self, path: &Path) -> Meaning {
+        let name = path.file_name().unwrap_or_default();
+        if let Some(dirs) = self.git.as_ref().map(|git| &git.dirs) {
+            if dirs.own.starts_with(path) || dirs.common.starts_with(path) {
+                return Meaning::Everything;
+            }
+            if let Some(inside) = [&dirs.own, &dirs.common].iter().find_map(|dir| path.strip_prefix(dir).ok()) {
+                let sets_rules =
+                    ["config", "config.worktree", "shallow", "info"].iter().any(|top| inside.starts_with(top));
+                return match () {
+                    () if path.extension().is_some_and(|extension| extension == "lock") => Meaning::Nothing,
+                    () if sets_rules => Meaning::Everything,
+                    () if path == dirs.own.join("index") => Meaning::Index,
+                    () => Meaning::Refs,
+                };
+            }
+        }
+        let Ok(path) = path.strip_prefix(&self.top) else { return Meaning::Everything };
+        let parent = path.parent().unwrap_or(path);
+        let is_above = self.scope.starts_with(parent);
+        let is_inside = self.folders.contains_key(parent);
+        match () {
+            () if self.scope.starts_with(path) || name == ".git" && is_above => Meaning::Everything,
+            () if name == ".git" => Meaning::Touched(parent.to_owned()),
+            () if (name == IGNORE_FILE || name == ATTRIBUTES_FILE) && (is_above || is_inside) => Meaning::Everything,
+            () if is_inside => Meaning::Touched(path.to_owned()),
+            () => Meaning::Nothing,
+        }
+    }
+
+    /// Forgets what lay at each touched path, and looks at what lies there now.
+    fn revisit(&mut self, touched: BTreeSet<PathBuf>, suspects: &mut BTreeSet<PathBuf>) -> Result<()> {
+        // All old watches go first: a moved folder has one watch under its old and its new name.
+        let mut old_nested = BTreeMap::new();
+        for path in &touched {
+            self.subscription.unwatch_below(&self.top.join(path));
+            self.rules.forget_below(path);
+            remove_below(&mut self.folders, path);
+            old_nested.extend(remove_below(&mut self.nested, path));
+            let below = self.dirty.range(path.clone()..).take_while(|(dirty, _)| dirty.starts_with(path));
+            suspects.extend(below.map(|(dirty, _)| dirty.clone()));
+        }
+        let nested_before = (old_nested.len(), self.nested.len());
+        if let Some(git) = &mut self.git {
+            let mut trees = git.trees(self.head.tree)?;
+            touched.iter().try_for_each(|path| trees.files_below(path, suspects))?;
+        }
+        for path in touched {
+            let is_reachable = path.parent().is_some_and(|parent| self.folders.contains_key(parent));
+            let is_folder = || self.top.join(&path).symlink_metadata().is_ok_and(|found| found.is_dir());
+            if is_reachable && !self.folders.contains_key(&path) && is_folder() && !self.skips_folder(&path) {
+                self.walk(path.clone(), Some(suspects), &mut old_nested)?;
+            }
+            suspects.insert(path);
+        }
+        if nested_before != (0, self.nested.len()) {
+            self.comparison = None;
+        }
+        Ok(())
+    }
+}
