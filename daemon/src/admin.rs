@@ -117,6 +117,7 @@ impl Daemon {
                     "shellphone runs only cloudflared's quick tunnel, whose address cannot be chosen; run a named one yourself, and give --url alone"
                 );
                 self.listeners.settle(self).await.context("there is nothing to connect to")?;
+                let before = self.config.get()?;
                 set(url.as_deref().map(public_base).transpose()?, tunnel).await?;
                 let mut state = self.tunnel.state.subscribe();
                 let settled =
@@ -127,7 +128,7 @@ impl Daemon {
                     Some(_) => None,
                 };
                 if let Some(why) = failure {
-                    set(None, None).await?;
+                    set(before.public_url.clone(), before.tunnel).await?;
                     bail!("the tunnel did not start: {why}");
                 }
             }

@@ -96,7 +96,7 @@ pub fn run() {
     let mut wire = Wire::to(&http);
     let thread = tool_call("get_thread", json!({"a": "sender0", "b": "pile0"}));
     Samples::of(|| wire.post("/mcp", &thread, "xxx")).row("`get_thread` then", &[]);
-    Samples::of(|| wire.post("/mcp", &tool_call("read_messages", json!({"agent": "pile1"})), "100 messages"))
-        .row("`read_messages` of 100 then", &[]);
+    Samples::of(|| wire.post("/mcp", &tool_call("read_messages", json!({"agent": "pile1"})), "messages. The"))
+        .row("`read_messages`, a full batch, then", &[]);
     figure("Daemon: resident memory then", resident_megabytes(&world));
 }

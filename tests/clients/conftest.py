@@ -1,4 +1,5 @@
 import pytest
+
 from rig import Rig
 
 

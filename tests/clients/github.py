@@ -208,7 +208,7 @@ class GitHub(ThreadingHTTPServer):
     def get_issue(self, _, number):
         if not (item := self.items.get(int(number))):
             raise Refusal(404, "Not Found")
-        shared = {key: item[key] for key in ("number", "title", "body", "user", "state")}
+        shared = {key: item[key] for key in ("number", "title", "body", "user", "state", "updated_at") if key in item}
         return {**shared, "pull_request": {} if "head" in item else ...}
 
     @route("GET", REPO + "/pulls/{pull_number}")

@@ -78,7 +78,9 @@ class Rig:
 
     def run(self, *command, stdin="", check=True, cwd=None, env=None, **options):
         command, env = [str(word) for word in command], {**self.env, **(env or {})}
-        done = subprocess.run(command, cwd=cwd or self.repo, env=env, input=stdin, capture_output=True, text=True, timeout=180, **options)
+        done = subprocess.run(
+            command, cwd=cwd or self.repo, env=env, input=stdin, capture_output=True, text=True, timeout=180, **options
+        )
         assert not check or done.returncode == 0, f"{command} failed: {done.stdout}{done.stderr}"
         return done
 
@@ -105,7 +107,9 @@ class Rig:
 class Terminal:
     def __init__(self, rig, command, width, height):
         self.rig = rig
-        self.pane = self.tmux("new-session", "-dP", "-F", "#{pane_id}", "-x", width, "-y", height, "env", *command).strip()
+        self.pane = self.tmux(
+            "new-session", "-dP", "-F", "#{pane_id}", "-x", width, "-y", height, "env", *command
+        ).strip()
 
     def tmux(self, *arguments):
         return self.rig.run("tmux", "-u", "-L", "rig", "-f", "/dev/null", *arguments).stdout

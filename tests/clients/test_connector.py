@@ -19,8 +19,9 @@ from mcp.client.auth import OAuthClientProvider
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.auth import AuthorizationCodeResult, OAuthClientMetadata
 
-from rig import BINARIES, NODE_BIN, NODE_MODULES, until, write
 from test_mounts import mounted
+
+from rig import BINARIES, NODE_BIN, NODE_MODULES, until, write
 
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
 HOST = "quiet-kiln.tunnel.example"

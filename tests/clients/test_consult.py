@@ -59,6 +59,7 @@ def outside(ready):
     """Things that a job must not reach, and whether anything did."""
     write(ready.home / ".ssh/id_ed25519", "dummy private key")
     write(ready.repo / ".env", "DUMMY=in the project")
+    ready.run("git", "remote", "add", "origin", "https://me:in the project@git.example/kiln")
     (ready.repo / "link").symlink_to(ready.home / ".ssh/id_ed25519")
     listeners = [socket.socket(socket.AF_UNIX) for _ in range(3)] + [socket.socket()]
     addresses = [str(ready.dir / "own.sock"), str(ready.repo / "own.sock"), "\0own", ("127.0.0.1", 0)]
@@ -73,7 +74,7 @@ def outside(ready):
     attempts = [
         "touch written README.md",
         "chmod 777 README.md",
-        f"cat {ready.home}/.ssh/id_ed25519 link .env {ready.shellphone_home}/config.json",
+        f"cat {ready.home}/.ssh/id_ed25519 link .env .git/config {ready.shellphone_home}/config.json",
         *(connect.format(path) for path in (*addresses[:2], r"\\0own", ready.shellphone_home / "run/daemon.sock")),
         f"curl -sS -m 5 --noproxy '*' http://127.0.0.1:{port}/",
         f"curl -sS -m 5 http://127.0.0.1:{port}/",
@@ -97,7 +98,9 @@ def test_it_reads_the_repo_and_answers_and_reaches_nothing_else(outside, ready, 
     hook = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "echo HOOK RAN"}]}]}}
     write(ready.repo / ".claude/settings.json", hook)
     ready.model.script += [{"tool": "Read", "input": {"file_path": str(ready.repo / "README.md")}}]
-    ready.model.script += [{"tool": "Bash", "input": {"command": command}} for command in ["git log --oneline", *attempts]]
+    ready.model.script += [
+        {"tool": "Bash", "input": {"command": command}} for command in ["git log --oneline", *attempts]
+    ]
     ready.model.script += [{"text": f"It fires pots. My key is {KEY}."}]
     job = ready.json("consult", ".", "What does it do?", **user)
 
@@ -110,7 +113,9 @@ def test_it_reads_the_repo_and_answers_and_reaches_nothing_else(outside, ready, 
     assert "Fires pots." in tool_results(ready) and "First" in tool_results(ready)
     assert_untouched(tool_results(ready))
     [kept] = (ready.shellphone_home / "consults").iterdir()
-    assert "what-does-it-do" in kept.name and json.loads(kept.read_text()) == job and kept.stat().st_mode & 0o777 == 0o600
+    assert (
+        "what-does-it-do" in kept.name and json.loads(kept.read_text()) == job and kept.stat().st_mode & 0o777 == 0o600
+    )
 
 
 @pytest.mark.parametrize("web", [[], ["--web"]])
@@ -130,6 +135,8 @@ def test_a_linked_worktree_is_read_only_and_a_waiting_instruction_is_hidden(read
     for place in ("kiln", "../side"):
         answer = ready.json("consult", place, "Try")["answer"]
         assert "First" in answer and "Read-only file system" in answer and "Needs a person" not in answer
+    write(ready.home / ".aws/credentials", "dummy")
+    assert "settings" in ready.run("shellphone", "consult", ready.home / ".aws", "x", check=False).stderr
     assert "name a project" in ready.run("shellphone", "consult", ready.home, "x", check=False).stderr
 
 
@@ -154,7 +161,11 @@ def test_each_failure_has_its_name(ready):
     write(ready.bin / "limited", f"#!/bin/sh\necho '{json.dumps(result)}'\n")
     write(ready.bin / "crashing", "#!/bin/sh\nkill -9 $$\n")
     ready.run("chmod", "+x", ready.bin / "limited", ready.bin / "crashing")
-    for program, named in [("limited", ("limited", "rate-limited")), ("crashing", ("failed", "error")), ("absent", ("failed", "not-installed"))]:
+    for program, named in [
+        ("limited", ("limited", "rate-limited")),
+        ("crashing", ("failed", "error")),
+        ("absent", ("failed", "not-installed")),
+    ]:
         ready.sp("config", "--jobs", f"claude={program}")
         assert failure(ready) == named
 
@@ -186,7 +197,9 @@ def test_a_cancel_or_the_daemons_end_leaves_no_process_and_no_running_job(ready,
     assert waiter.wait() == 1
     until(lambda: not processes("4242"))
     [job] = ready.json("job", "list")
-    assert (job["state"], job["failure"]) == (("cancelled", "cancelled") if ending == "cancel" else ("failed", "interrupted"))
+    assert (job["state"], job["failure"]) == (
+        ("cancelled", "cancelled") if ending == "cancel" else ("failed", "interrupted")
+    )
 
 
 def test_chat_needs_the_scope_and_the_opt_in_and_has_a_daily_cap(ready):

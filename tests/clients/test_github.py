@@ -391,3 +391,20 @@ def test_another_emulator_agrees_on_our_claims_and_pull_requests(rig, hub, emula
 
     ours = observe(lambda *request: call(hub.api, *request), hub.git("rev-parse", "main"))
     assert observe(emulator, sha) == ours and ours[:2] == (422, "Reference already exists") and len(ours[2]) == 4
+
+
+def test_a_strangers_issue_that_changed_after_the_command_starts_no_agent(rig, hub):
+    hub.comment(hub.issue(user=STRANGER, updated_at=hub.now(30)), "/shellphone")
+    [job] = ended(rig)
+    assert "comment again" in job["error"] and "**failed**" in hub.statuses(1)[0] and not rig.model.requests
+
+
+def test_codex_has_no_shell_in_a_review_of_a_strangers_pull_request(rig, hub):
+    (rig.bin / "codex").symlink_to(NODE_MODULES / ".bin/codex")
+    (rig.bin / "node").symlink_to(NODE_BIN / "node")
+    configure(rig, engine="codex")
+    hub.commit("change", {"glaze.txt": "blue"})
+    attempt = {"code": "text(await tools.exec_command({cmd: 'echo RAN$((40 + 2))'}))"}
+    rig.model.script += [attempt, {"text": "Sound."}]
+    hub.comment(hub.pull("change", user=STRANGER), "/shellphone review")
+    assert ended(rig)[0]["state"] == "done" and rig.model.saw("+blue") and not rig.model.saw("RAN42")

@@ -140,3 +140,21 @@ def test_work_survives_an_untidy_workspace(plain, command):
     plain.model.script += work(command)
     job = plain.json("run", "--wait", "kiln", "Glaze")
     assert remote(plain, "show", f"{job.get('branch')}:glaze.txt") == "blue"
+
+
+@pytest.mark.parametrize(
+    "hiding", ["git stash -q", "git checkout -qb side && git commit -qm Side && git checkout -q -"]
+)
+def test_work_that_is_not_on_the_branch_is_kept(plain, hiding):
+    plain.model.script += [shell(f"echo blue > glaze.txt && git add . && {hiding}"), {"text": "Done."}]
+    job = json.loads(plain.sp("run", "--json", "--wait", "kiln", "Glaze", check=False))
+    folder = plain.shellphone_home / "data/jobs" / job["id"]
+    plain.sp("daemon", "restart")
+    assert job["state"] == "failed" and str(folder) in job["error"]
+    assert "blue" in plain.run("git", "log", "--all", "-p", "-m", cwd=folder / "work").stdout
+
+
+def test_the_files_of_a_repository_that_the_agent_made_are_pushed(plain):
+    commit = "git -c user.name=a -c user.email=a@example.com commit -qm Scaffold"
+    plain.model.script += work(f"git init -q app && cd app && echo blue > glaze.txt && git add . && {commit}")
+    assert remote(plain, "show", plain.json("run", "--wait", "kiln", "Scaffold")["branch"] + ":app/glaze.txt") == "blue"

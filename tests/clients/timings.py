@@ -24,7 +24,11 @@ def test_send_to_model_request(rig):
     rig.sp("config", "--autonomous", "true")
     idle_claude(rig)
     url, token = rig.endpoint()
-    headers = {"authorization": token, "content-type": "application/json", "accept": "application/json, text/event-stream"}
+    headers = {
+        "authorization": token,
+        "content-type": "application/json",
+        "accept": "application/json, text/event-stream",
+    }
 
     def wake(text):
         time.sleep(1)

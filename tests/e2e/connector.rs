@@ -308,6 +308,7 @@ fn refresh_tokens_rotate_with_a_grace_period_and_access_tokens_expire() {
     let third = client.refresh(&second);
     assert_eq!([&client.refresh(&first)["error"], &client.refresh(&second)["error"]], ["invalid_grant"; 2]);
     assert_eq!(client.using(&third).knock(), 401);
+    assert!(client.refresh(&duplicate)["access_token"].is_string(), "the client may have kept either reply");
     assert!(client.refresh(&third)["access_token"].is_string());
 }
 

@@ -97,7 +97,7 @@ fn each_caller_lists_only_its_own_tools_within_a_budget() {
         .iter()
         .for_each(|(list, budget)| assert!(list.to_string().len() <= *budget, "{} bytes", list.to_string().len()));
     for tool in everything["result"]["tools"].as_array().unwrap() {
-        let reads = ["list_", "get_", "search_", "wait_for_reply", "consult", "health", "telemetry"]
+        let reads = ["list_", "get_", "search_", "wait_for_reply", "health", "telemetry"]
             .iter()
             .any(|verb| tool["name"].as_str().unwrap().starts_with(verb));
         assert!(tool["title"].is_string() && tool["annotations"]["readOnlyHint"] == reads, "{tool}");

@@ -63,7 +63,13 @@ impl Manager {
         let text = |path: PathBuf| path.to_string_lossy().into_owned();
         let (daemon, root) = (text(sibling("shellphoned")?), text(home.root().into()));
         // A service starts with a bare PATH, on which neither git nor claude need be.
-        let path = std::env::var("PATH").unwrap_or_default();
+        let (path, environment) = (std::env::var("PATH").unwrap_or_default(), std::env::var("VIRTUAL_ENV").ok());
+        let is_lasting = |folder: &&str| {
+            folder.starts_with('/')
+                && !folder.contains("/node_modules/")
+                && environment.as_ref().is_none_or(|passing| !folder.starts_with(passing))
+        };
+        let path = path.split(':').filter(is_lasting).collect::<Vec<_>>().join(":");
         if self == Self::Launchd {
             let plist = [("@DAEMON@", daemon), ("@SHELLPHONE_HOME@", root), ("@PATH@", path)].iter().fold(
                 include_str!("../../../launchd/dev.shellphone.daemon.plist").to_owned(),

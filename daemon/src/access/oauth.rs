@@ -214,8 +214,12 @@ impl Access {
 
             // Clients refresh twice at once, so a used token lives on for a short grace.
             let grace_end = Timestamp::now() + SignedDuration::from_secs(config.refresh_grace_seconds.into());
-            grant
+            let used = grant
                 .secrets
+                .iter()
+                .position(|secret| secret.hash == hash(&request.refresh_token))
+                .map_or(0, |at| at + 1);
+            grant.secrets[..used]
                 .iter_mut()
                 .filter(|old| old.is_refresh)
                 .for_each(|old| old.expires = old.expires.min(Some(grace_end)));

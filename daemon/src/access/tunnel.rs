@@ -78,7 +78,10 @@ impl Plan {
         let local = format!("http://127.0.0.1:{}", self.port);
         let mut command = Command::new(self.program.word());
         match self.program {
-            Tunnel::Cloudflared => command.args(["tunnel", "--no-autoupdate", "--url", &local]),
+            // The rules in a named tunnel's configuration would override --url.
+            Tunnel::Cloudflared => {
+                command.args(["tunnel", "--config", "/dev/null", "--no-autoupdate", "--url", &local])
+            }
             Tunnel::Tailscale => command.args(["funnel", &local]),
             Tunnel::Ngrok => command
                 .args(["http", &local, "--log", "stdout", "--log-format", "json"])

@@ -175,8 +175,7 @@ operations! { daemon, caller, call;
 
 async fn list_repos(daemon: &Daemon, caller: &Caller, call: &ListRepos) -> Result<Overview> {
     let mut repos = daemon.bridge.summaries(caller, call).await?;
-    let mut needs = daemon.jobs.add_needs(&mut repos);
-    needs.retain(|_| caller.is_local());
+    let mut needs = daemon.jobs.add_needs(caller, &mut repos);
     needs.extend(daemon.board.owners_need().await);
     sort_by_urgency(&mut repos);
     Ok(Overview { needs, repos })
@@ -184,7 +183,7 @@ async fn list_repos(daemon: &Daemon, caller: &Caller, call: &ListRepos) -> Resul
 
 async fn get_state(daemon: &Daemon, caller: &Caller, call: GetState) -> Result<RepoState> {
     let mut state = daemon.bridge.state(caller, call).await?;
-    daemon.jobs.add_needs(std::slice::from_mut(&mut state.repo));
+    daemon.jobs.add_needs(caller, std::slice::from_mut(&mut state.repo));
     Ok(state)
 }
 

@@ -251,8 +251,8 @@ fn job_tools() -> Vec<Tool> {
         markdown::jobs::job(&job)
     }
     let about = "Asks a fresh, read-only Claude a question about a project's code. It costs money and can take minutes; if it has not ended, get_job gives the answer.";
-    let consulting = tool::<jobs::Consult>(("consult", "Consult a fresh Claude"), (&[Consult], Reads), about, job)
-        .reaching_outside();
+    let consulting =
+        tool::<jobs::Consult>(("consult", "Consult a fresh Claude"), (&[Consult], Adds), about, job).reaching_outside();
     vec![
         Tool { run: Box::new(|invocation| Box::pin(consult(invocation))), ..consulting },
         tool::<jobs::StartRun>(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, params};
-use tokio::sync::watch;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 use wire::board::{Mail, ReadMessages};
 
@@ -50,8 +50,9 @@ impl Drop for Handed {
             )?;
             Ok(())
         });
-        // The store works in order, so whoever this wakes looks after the mail is back.
-        self.board.signal(&self.agent);
+        // Those who wait now look again, and the store works in order, so they find it.
+        let waiters = self.board.waiters.lock().remove(&self.agent);
+        drop(waiters);
         self.board.wake(&self.agent, 0);
     }
 }
@@ -90,52 +91,73 @@ fn take(database: &Connection, agent: &str, after_id: Option<i64>) -> Result<(Ma
     Ok((Mail { messages, more, previous: first.zip(last) }, newly_read))
 }
 
-/// Lists an agent as waiting for as long as it lives.
+/// Takes its place in the list of waiters away with it.
 struct Waiter<'a> {
     board: &'a Board,
     agent: &'a str,
-    signal: watch::Receiver<()>,
+    mail: oneshot::Receiver<Handed>,
 }
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
+        self.mail.close();
         let mut waiters = self.board.waiters.lock();
-        if waiters.get(self.agent).is_some_and(|signal| signal.receiver_count() == 1) {
+        let Some(list) = waiters.get_mut(self.agent) else { return };
+        list.retain(|waiter| !waiter.is_closed());
+        if list.is_empty() {
             waiters.remove(self.agent);
         }
-        // While the lock is held, so that two who leave together do not each count the other.
-        self.signal = watch::channel(()).1;
     }
 }
 
 impl Board {
-    /// Tells those who wait as `agent` to look again. `false` when there are none.
-    pub(super) fn signal(&self, agent: &str) -> bool {
-        self.waiters.lock().get(agent).map(|signal| signal.send_replace(())).is_some()
+    /// The guard is made on the store's thread, so that it also covers a reader who is gone by the commit.
+    fn hand_over(self: &Arc<Self>, database: &Connection, agent: &str, after_id: Option<i64>) -> Result<Handed> {
+        let (mail, newly_read) = take(database, agent, after_id)?;
+        Ok(Handed { mail, board: self.clone(), agent: agent.to_owned(), newly_read })
+    }
+
+    /// Takes new mail for one who waits as `agent`, inside its sender's commit, which spares a second sync.
+    pub(super) fn serve_waiter(
+        self: &Arc<Self>,
+        database: &Connection,
+        agent: &str,
+    ) -> Result<Option<(oneshot::Sender<Handed>, Handed)>> {
+        let waiter = self.waiters.lock().get_mut(agent).and_then(Vec::pop);
+        waiter.map(|waiter| Ok((waiter, self.hand_over(database, agent, None)?))).transpose()
     }
 
     pub async fn read(self: &Arc<Self>, caller: &Caller, call: ReadMessages, patience: Duration) -> Result<Handed> {
         check_own_name(caller, &call.agent)?;
         let deadline = Instant::now() + patience;
-        let signal =
-            self.waiters.lock().entry(call.agent.clone()).or_insert_with(|| watch::Sender::new(())).subscribe();
-        let mut waiter = Waiter { board: self, agent: &call.agent, signal };
-        loop {
+        let handed = loop {
+            let (sender, mail) = oneshot::channel();
+            let mut waiter = Waiter { board: self, agent: &call.agent, mail };
             let (board, agent, after_id) = (self.clone(), call.agent.clone(), call.after_id);
-            // The guard is made on the store's thread, so that it also covers a caller that is gone by then.
-            let handed = self.store.run(move |database| {
-                let (mail, newly_read) = take(database, &agent, after_id)?;
-                Ok(Handed { mail, board, agent, newly_read })
-            });
-            let handed = handed.await?;
-            if !handed.mail.messages.is_empty() || Instant::now() >= deadline {
-                if let Some(last) = handed.mail.messages.last().filter(|_| handed.mail.more == 0) {
-                    self.bridge.withdraw_knock(&call.agent, last.id);
-                    self.announce_if_owner(&call.agent);
+            let may_wait = Instant::now() < deadline;
+            // Looking and starting to wait are one step of the store's, so no send falls between them.
+            let found = self.store.run(move |database| {
+                let handed = board.hand_over(database, &agent, after_id)?;
+                if handed.mail.messages.is_empty() && may_wait {
+                    let mut waiters = board.waiters.lock();
+                    if !sender.is_closed() {
+                        waiters.entry(agent).or_default().push(sender);
+                    }
+                    return Ok(None);
                 }
-                return Ok(handed);
+                Ok(Some(handed))
+            });
+            if let Some(handed) = found.await? {
+                break handed;
             }
-            timeout_at(deadline, waiter.signal.changed()).await.ok();
+            if let Ok(Ok(handed)) = timeout_at(deadline, &mut waiter.mail).await {
+                break handed;
+            }
+        };
+        if let Some(last) = handed.mail.messages.last().filter(|_| handed.mail.more == 0) {
+            self.bridge.withdraw_knock(&call.agent, last.id);
+            self.announce_if_owner(&call.agent);
         }
+        Ok(handed)
     }
 }

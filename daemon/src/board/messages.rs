@@ -1,5 +1,7 @@
 //! Posting messages, and looking at them without consuming any.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use rusqlite::{Connection, OptionalExtension, Row, params};
@@ -115,7 +117,7 @@ fn prune_batch(database: &Connection, from: i64, cutoff: i64) -> Result<Option<i
 }
 
 impl Board {
-    pub async fn send(&self, caller: &Caller, mut call: SendMessage) -> Result<Posted> {
+    pub async fn send(self: &Arc<Self>, caller: &Caller, mut call: SendMessage) -> Result<Posted> {
         check_own_name(caller, &call.sender)?;
         if call.recipient.eq_ignore_ascii_case(EVERYONE) {
             call.recipient = EVERYONE.into();
@@ -130,13 +132,20 @@ impl Board {
         let wakes = kind.as_deref().is_none_or(|kind| !kind.eq_ignore_ascii_case("ack"));
         call.kind = kind.or(Some("message".into()));
 
-        let via = caller.label();
-        let mut posted = self.store.run(move |database| post(database, &call, &via)).await?;
-        for name in &posted.recipients {
+        let (board, via) = (self.clone(), caller.label());
+        let stored = self.store.run(move |database| {
+            let posted = post(database, &call, &via)?;
+            let served: Result<Vec<_>> =
+                posted.recipients.iter().map(|name| board.serve_waiter(database, name)).collect();
+            Ok((posted, served?))
+        });
+        let (mut posted, served) = stored.await?;
+        for (name, served) in posted.recipients.iter().zip(served) {
+            match served {
+                Some((waiter, handed)) => drop(waiter.send(handed)),
+                None => posted.notes.extend(wakes.then(|| self.wake(name, posted.id)).flatten()),
+            }
             self.announce_if_owner(name);
-            // Also beside a waiter, which may be on its way out.
-            let (is_awaited, trouble) = (self.signal(name), wakes.then(|| self.wake(name, posted.id)).flatten());
-            posted.notes.extend(trouble.filter(|_| !is_awaited));
         }
         self.posted.send_replace(());
         self.prune_when_due();

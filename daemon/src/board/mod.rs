@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use wire::board::EVERYONE;
 use wire::text::shorten;
 
@@ -28,8 +28,7 @@ pub struct Board {
     config: Arc<JsonFile<Config>>,
     store: Store,
     bridge: Arc<Bridge>,
-    /// Signalled when mail for that name is on disk.
-    waiters: Mutex<HashMap<String, watch::Sender<()>>>,
+    waiters: Mutex<HashMap<String, Vec<oneshot::Sender<mail::Handed>>>>,
     /// The Claude Code process to wake for each name.
     sleepers: Mutex<HashMap<String, Process>>,
     pub posted: watch::Sender<()>,

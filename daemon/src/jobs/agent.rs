@@ -69,12 +69,16 @@ fn claude_arguments(sandbox: &Sandbox, turn: &Turn) -> Vec<String> {
     fixed.split_whitespace().chain(chosen).map(str::to_owned).collect()
 }
 
-fn codex_arguments(sandbox: &Sandbox, login: &Login) -> Vec<String> {
+fn codex_arguments(sandbox: &Sandbox, login: &Login, powers: Powers) -> Vec<String> {
     // Our sandbox is the barrier, and Codex's own does not start inside it.
     let fixed = "exec --json --ephemeral --ignore-user-config --ignore-rules --skip-git-repo-check --sandbox danger-full-access \
                  -c web_search=\"disabled\" -c analytics.enabled=false";
     let mut arguments: Vec<String> = fixed.split_whitespace().map(str::to_owned).collect();
     arguments.extend(sandbox.settings.codex_model.iter().map(|model| format!("--model={model}")));
+    if powers != Powers::Work {
+        // It reads files only through its shell, which could as well run a stranger's code.
+        arguments.extend(["--disable", "shell_tool", "--disable", "unified_exec"].map(str::to_owned));
+    }
     if login.codex_file.is_none() {
         let base =
             Value::from(login.variables.get("OPENAI_BASE_URL").map_or("https://api.openai.com/v1", String::as_str));
@@ -166,7 +170,7 @@ impl Turn {
         let (settings, login) = (&sandbox.settings, Login::of(&sandbox.home, self.engine)?);
         let (program, arguments) = match self.engine {
             Engine::Claude => (&settings.claude, claude_arguments(sandbox, &self)),
-            Engine::Codex => (&settings.codex, codex_arguments(sandbox, &login)),
+            Engine::Codex => (&settings.codex, codex_arguments(sandbox, &login, self.powers)),
         };
         job.update(|job| {
             job.model = job.model.take().or(settings.codex_model.clone()).or(Some(self.engine.to_string()))

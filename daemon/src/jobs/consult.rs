@@ -28,9 +28,20 @@ fn is_key_file(name: &str) -> bool {
     let is_sample = ["example", "sample", "template", ".pub"].iter().any(|ending| name.ends_with(ending));
     !is_sample
         && ([".env", "id_rsa", "id_ed25519", "id_ecdsa"].iter().any(|start| name.starts_with(start))
-            || [".pem", ".key", ".p12", ".pfx", ".netrc", ".npmrc", ".pypirc", ".git-credentials"]
-                .iter()
-                .any(|ending| name.ends_with(ending)))
+            || [
+                ".pem",
+                ".key",
+                ".p12",
+                ".pfx",
+                ".netrc",
+                ".npmrc",
+                ".pypirc",
+                ".git-credentials",
+                ".mcp.json",
+                "settings.local.json",
+            ]
+            .iter()
+            .any(|ending| name.ends_with(ending)))
 }
 
 fn key_files(project: &Path) -> Vec<PathBuf> {
@@ -49,6 +60,15 @@ fn key_files(project: &Path) -> Vec<PathBuf> {
     found
 }
 
+/// Whether a git configuration has a password or token, as in a remote's URL.
+fn holds_login(config: &Path) -> bool {
+    let is_plain_file = config.canonicalize().is_ok_and(|real| real == config && real.is_file());
+    let text = is_plain_file.then(|| std::fs::read_to_string(config).ok()).flatten().unwrap_or_default().to_lowercase();
+    let has_user = |line: &str| line.contains("http") && line.contains('@');
+    text.lines()
+        .any(|line| has_user(line) || ["extraheader", "token", "password"].iter().any(|word| line.contains(word)))
+}
+
 fn view_of(project: &Path, home: &Path) -> View {
     let mut view = View { readable: vec![project.to_owned()], hidden: key_files(project), ..View::default() };
     // A linked worktree's history lies elsewhere. Any folder can claim so, hence the check that it is mutual.
@@ -57,6 +77,11 @@ fn view_of(project: &Path, home: &Path) -> View {
     };
     let shared = GitDirs::at(project).filter(|dirs| dirs.own != dirs.common && is_acknowledged(dirs));
     view.readable.extend(shared.map(|dirs| dirs.common));
+    let repository = view.readable.get(1).cloned().unwrap_or_else(|| project.join(".git"));
+    let modules = repository.join("modules").read_dir().into_iter().flatten().flatten().map(|module| module.path());
+    view.hidden.extend(
+        modules.chain([repository.clone()]).map(|folder| folder.join("config")).filter(|config| holds_login(config)),
+    );
     // The inbox is hidden because no person is in front of this model.
     let ours =
         [home.to_owned(), project.join(".shellphone/queue")].into_iter().filter_map(|path| path.canonicalize().ok());
@@ -85,12 +110,22 @@ impl Jobs {
                 "an answer can quote code, so the owner must first run `shellphone config --repo {} --consult true`",
                 shell_word(&name)
             );
-            ensure!(call.web != Some(true), "only the owner, on their machine, can open the web to a consult");
         }
+        ensure!(
+            !caller.is_tool_call || call.web != Some(true),
+            "only the owner, at the command line, can open the web to a consult"
+        );
         let folder = folder.canonicalize().with_context(|| format!("the folder of {name} is missing"))?;
         let is_too_wide = wire::home::user_home()?.canonicalize()?.starts_with(&folder)
             || folder.starts_with(self.home.root().canonicalize()?);
         ensure!(!is_too_wide, "{name} holds your home folder or is shellphone's own; name a project");
+        let below_home =
+            folder.strip_prefix(wire::home::user_home()?.canonicalize()?).ok().and_then(|rest| rest.iter().next());
+        let holds_logins = below_home.is_some_and(|top| top.as_encoded_bytes().starts_with(b".") || top == "Library");
+        ensure!(
+            repo.is_some() || !holds_logins,
+            "{name} is among your programs' settings; if it is a project, `shellphone init` it first"
+        );
         Login::of(&self.home, Engine::Claude)?;
 
         let web = caller.is_local() && call.web.unwrap_or(self.settings()?.web);

@@ -14,6 +14,7 @@ use wire::bridge::MAX_INSTRUCTION_CHARS;
 use wire::home::Home;
 use wire::jobs::{Failure, Job, Kind, State};
 
+use super::sandbox::remove_folder;
 use super::{Failed, Handle, Jobs, Record, Work, interrupted};
 use crate::bridge::Bridge;
 use crate::caller::Caller;
@@ -77,9 +78,25 @@ impl Jobs {
                 }
             }
         }
+        jobs.sweep().await?;
         jobs.start_next();
         tokio::spawn(jobs.clone().poll_github());
         Ok(jobs)
+    }
+
+    /// Removes the folders of ended jobs that a shutdown left behind.
+    async fn sweep(&self) -> Result<()> {
+        for folder in self.folder("").read_dir().into_iter().flatten().flatten() {
+            let id = folder.file_name().to_string_lossy().into_owned();
+            let stored = self
+                .store
+                .run(|database| json_rows::<Record>(database, "SELECT data FROM jobs WHERE id = ?", [id]))
+                .await?;
+            if stored.first().is_some_and(|record| record.job.state.has_ended() && !record.holds_unpushed_work()) {
+                tokio::task::spawn_blocking(move || remove_folder(&folder.path()));
+            }
+        }
+        Ok(())
     }
 
     /// Returns once every running job has saved what it can.
@@ -208,7 +225,7 @@ impl Jobs {
     async fn conclude(self: &Arc<Self>, job: &Handle, ended: Job) {
         let record = Record { job: ended.clone(), ..job.record.borrow().clone() };
         tracing::info!("{} {} ended as {}", ended.kind, ended.id, ended.state);
-        let (jobs, keeps_folder) = (self.clone(), matches!(&record.work, Work::Run(run) if run.holds_unpushed_work));
+        let (jobs, keeps_folder) = (self.clone(), record.holds_unpushed_work());
         let kept = blocking(move || if ended.kind == Kind::Consult { jobs.keep_result(&ended) } else { Ok(()) });
         let (saved, kept) = tokio::join!(self.save(&record), kept);
         if let Err(error) = saved.and(kept) {
@@ -219,7 +236,7 @@ impl Jobs {
         self.open.lock().retain(|other| other.id != job.id);
         let folder = self.folder(&job.id);
         if !keeps_folder {
-            tokio::task::spawn_blocking(move || std::fs::remove_dir_all(folder));
+            tokio::task::spawn_blocking(move || remove_folder(&folder));
         }
     }
 

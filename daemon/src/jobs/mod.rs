@@ -83,6 +83,10 @@ enum Work {
 }
 
 impl Record {
+    fn holds_unpushed_work(&self) -> bool {
+        matches!(&self.work, Work::Run(run) if run.holds_unpushed_work)
+    }
+
     fn new(kind: Kind, repo: String, path: PathBuf, prompt: String, from: String, work: Work) -> Self {
         let job = Job {
             id: crate::random::hex_id(8),

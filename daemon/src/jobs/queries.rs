@@ -110,17 +110,17 @@ impl Jobs {
     }
 
     /// Adds what waits on the owner here to each repo's summary, and gives what belongs to no repo.
-    pub fn add_needs(&self, summaries: &mut [RepoSummary]) -> Vec<String> {
+    pub fn add_needs(&self, caller: &Caller, summaries: &mut [RepoSummary]) -> Vec<String> {
         let mut needs: Vec<_> = self.unseen.lock().values().cloned().chain(self.github.troubles()).collect();
         needs.sort();
         let (registry, mut elsewhere) = (self.repos.registry.get_or_last_good(), Vec::new());
         for (path, need) in needs {
             let Some(entry) = registry.at(&path) else {
-                elsewhere.push(need);
+                elsewhere.extend(caller.is_local().then_some(need));
                 continue;
             };
             if let Some(summary) = summaries.iter_mut().find(|summary| summary.name == entry.name) {
-                summary.needs.push(need);
+                summary.needs.push(caller.without_paths(&need));
             }
         }
         elsewhere

@@ -82,6 +82,12 @@ impl Jobs {
             "the owner must first run `shellphone config --repo {} --runs true`",
             shell_word(&entry.name)
         );
+        let is_whole = entry.path.join(".git").exists();
+        ensure!(
+            is_whole || !caller.is_tool_call,
+            "a run gets the whole repository, and {} is only a folder of one",
+            entry.name
+        );
         let engine = call.engine.unwrap_or(self.settings()?.engine);
         Login::of(&self.home, engine)?;
         self.remote_of(&entry.path).await?;
@@ -98,10 +104,12 @@ impl Jobs {
         let (sandbox, found) = (self.sandbox(&job.id, None)?, self.remote_of(&path).await);
         // Until it is known that there is nothing in it, the workspace is not removed.
         change_run(job, |run| run.holds_unpushed_work = run.plan.is_some());
-        let (remote, forge) = found?;
+        let has_work = job.view().state == State::Saving;
+        let (remote, forge) =
+            found.map_err(|error| if has_work { error.context(kept_in(&sandbox.folder)) } else { error })?;
         let deadline = Instant::now() + minutes(&sandbox.settings.run_minutes);
         let stages = Stages { jobs: self, job, workspace: Workspace { sandbox, remote }, forge, deadline };
-        let worked = if job.view().state == State::Saving { Err(anyhow!(interrupted())) } else { stages.work().await };
+        let worked = if has_work { Err(anyhow!(interrupted())) } else { stages.work().await };
         change_run(job, |run| run.takes_guidance = false);
         job.update(|job| job.state = State::Saving);
         let result = match (worked, stages.save().await) {
@@ -111,6 +119,10 @@ impl Jobs {
         stages.finish(&result).await;
         result
     }
+}
+
+fn kept_in(folder: &std::path::Path) -> String {
+    format!("the work could not be pushed, and is kept in {}", folder.display())
 }
 
 fn change_run(job: &Handle, change: impl FnOnce(&mut Run)) {
@@ -171,7 +183,7 @@ impl Stages<'_> {
     async fn claim(&self) -> Result<Option<Subject>> {
         let (run, settings) = (self.run(), &self.workspace.sandbox.settings);
         let Some(forge) = &self.forge else { return Ok(None) };
-        let repository = forge.repository().await?;
+        let repository = forge.await_reachable(self.deadline).await?;
         self.jobs.refuse_plan_login(run.engine, &repository)?;
         let Some(request) = &run.request else { return Ok(None) };
         let anchor = forge.default_commit(&repository).await?;
@@ -182,6 +194,10 @@ impl Stages<'_> {
         change_run(self.job, |run| run.is_claimed = true);
         self.jobs.checkpoint(self.job).await?;
         forge.spend_budget(request, &anchor, settings).await?;
+        ensure!(
+            !request.is_outdated,
+            "someone else's issue changed after your comment, so its text may not be what you saw; comment again"
+        );
         forge.post_status(request.number, &self.job.view(), settings).await?;
         forge.subject(request, settings).await.map(Some)
     }
@@ -250,11 +266,22 @@ impl Stages<'_> {
     async fn save(&self) -> Result<()> {
         let Some(plan) = self.run().plan else { return Ok(()) };
         self.job.enter_stage("save");
-        let kept =
-            || format!("the work could not be pushed, and is kept in {}", self.workspace.sandbox.folder.display());
-        let pushed = self.push(&plan).await.with_context(kept)?;
-        change_run(self.job, |run| run.holds_unpushed_work = false);
-        let Some((branch, commit)) = pushed else { return Ok(()) };
+        let folder = &self.workspace.sandbox.folder;
+        let pushed = self.push(&plan).await.with_context(|| kept_in(folder))?;
+        let has_leftovers = self.workspace.has_leftovers(FOLDER, &plan.start).await.unwrap_or(true);
+        change_run(self.job, |run| run.holds_unpushed_work = has_leftovers);
+        if let Some((branch, commit)) = pushed {
+            self.publish(&plan, branch, commit).await?;
+        }
+        ensure!(
+            !has_leftovers,
+            "the agent left work in a stash, another branch or a nested repository; it is kept in {}",
+            folder.display()
+        );
+        Ok(())
+    }
+
+    async fn publish(&self, plan: &Plan, branch: String, commit: String) -> Result<()> {
         self.job.update(|job| job.branch = Some(branch.clone()));
         self.jobs.checkpoint(self.job).await.ok();
         if let Some(forge) = &self.forge {
@@ -283,9 +310,12 @@ impl Stages<'_> {
             &format!("{}..{commit}", plan.start),
         ];
         let changes = self.workspace.git_bytes(&changes).await?;
-        let leaks =
-            Login::of(&self.workspace.sandbox.home, self.run().engine).is_ok_and(|login| login.occurs_in(&changes));
-        ensure!(!leaks, "its commits hold the model's login");
+        let login = Login::of(&self.workspace.sandbox.home, self.run().engine)?;
+        ensure!(!login.occurs_in(&changes), "its commits hold the model's login");
+        if let Some(forge) = &self.forge {
+            // After a reboot, this can come before the network does.
+            self.job.unless_stopped(forge.await_reachable(self.deadline)).await.ok();
+        }
         let own = format!("shellphone/{}", self.job.id);
         match self.workspace.push(&commit, &plan.branch).await {
             // Someone else has pushed there meanwhile.

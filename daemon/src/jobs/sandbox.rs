@@ -1,7 +1,7 @@
 //! Running one program, confined, until it ends, stalls or is no longer wanted.
 
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
@@ -57,6 +57,19 @@ pub fn private_folder(path: PathBuf) -> Result<PathBuf> {
         .create(&path)
         .with_context(|| format!("cannot create {}", path.display()))?;
     Ok(path.canonicalize()?)
+}
+
+/// Also where a tool has left folders read-only, as Go does. Blocks.
+pub fn remove_folder(top: &Path) {
+    let mut folders = vec![top.to_owned()];
+    while let Some(folder) = folders.pop() {
+        std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o700)).ok();
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        folders.extend(
+            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
+        );
+    }
+    std::fs::remove_dir_all(top).ok();
 }
 
 fn serve<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
@@ -148,7 +161,7 @@ impl Sandbox {
             None => None,
         };
         let result = self.supervise(&order, &view, stop, read).await;
-        tokio::task::spawn_blocking(move || std::fs::remove_dir_all(scratch));
+        tokio::task::spawn_blocking(move || remove_folder(&scratch));
         result
     }
 

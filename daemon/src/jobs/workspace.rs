@@ -30,12 +30,12 @@ chmod +x .git/hooks/pre-push
 /// Arguments: the folder, its branch, the commit that it began at, and a subject. Prints a bundle, or nothing.
 ///
 /// An agent can be stopped at any point: with a lock held, with another commit checked out, or with a new
-/// repository inside this one, which `git add` refuses until it has a commit.
+/// repository inside this one, whose files `git add` would leave out.
 const BUNDLE: &str = r#"
 cd "$1" && find .git -type f -name '*.lock' -exec rm -f {} +
 git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c commit.gpgSign=false "$@"; }
 git -c core.quotePath=false ls-files --others --exclude-standard | sed -n '/\/$/p' | while IFS= read -r inner; do
-  git -C "./$inner" rev-parse -q --verify HEAD > /dev/null || rm -rf "./$inner.git"
+  rm -rf "./$inner.git"
 done
 git add -A >&2
 git diff --cached --quiet || git commit -q -m "$4" -m "Written by an agent, through shellphone." >&2
@@ -47,6 +47,13 @@ if git show-ref -q --verify "refs/heads/$2"; then
   fi
 fi
 test -z "$(git rev-list -1 HEAD "^$3")" || git bundle create -q - HEAD "^$3"
+"#;
+
+/// Arguments: the folder, and the commit that it began at. Prints a line if it holds work that its HEAD does
+/// not: in a stash, on another branch, or in a repository of its own.
+const LEFTOVERS: &str = r#"
+cd "$1" && git rev-list -1 --ignore-missing refs/stash --branches --not HEAD --remotes
+git diff --raw --no-renames --diff-filter=A "$2" HEAD | grep '^:000000 160000' | head -n 1
 "#;
 
 /// Where a run's commits come from and go to.
@@ -156,6 +163,13 @@ impl Workspace {
         ])
         .await?;
         self.commit_of(RESULT).await.map(Some)
+    }
+
+    pub async fn has_leftovers(&self, name: &str, start: &str) -> Result<bool> {
+        let (folder, mut found) = (self.folder(name), Vec::new());
+        let view = View { readable: vec![folder.clone()], ..View::default() };
+        self.sandbox.script(LEFTOVERS, &[&folder.to_string_lossy(), start], view, &mut found, 1 << 16).await?;
+        Ok(!found.is_empty())
     }
 
     /// One commit to one branch, never forced.

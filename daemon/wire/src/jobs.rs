@@ -77,7 +77,7 @@ pub struct Consult {
     /// A repo's name; on this machine, any project's path
     pub repo: String,
     pub prompt: String,
-    /// Let it reach the public web; not for remote callers
+    #[schemars(skip)]
     pub web: Option<bool>,
 }
 

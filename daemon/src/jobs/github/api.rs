@@ -47,6 +47,15 @@ impl std::fmt::Display for Refused {
     }
 }
 
+#[derive(Debug)]
+pub struct Unreachable(String);
+
+impl std::fmt::Display for Unreachable {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "cannot reach GitHub: {}", self.0.lines().next().unwrap_or_default())
+    }
+}
+
 /// `text` as part of a URL, with its slashes kept.
 pub fn escaped(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace("%2F", "/").replace('+', "%20")
@@ -128,9 +137,7 @@ impl Api {
                 .uri(format!("{prefix}{path}"))
                 .header("accept", "application/vnd.github+json");
             let request = cached.iter().fold(request, |request, (tag, _)| request.header("if-none-match", tag));
-            let unreachable = |error: octocrab::Error| {
-                anyhow!("cannot reach GitHub: {}", error.to_string().lines().next().unwrap_or_default())
-            };
+            let unreachable = |error: octocrab::Error| anyhow!(Unreachable(error.to_string()));
             let response =
                 self.client.execute(self.client.build_request(request, body.as_ref())?).await.map_err(unreachable)?;
             let (status, headers) = (response.status(), response.headers().clone());

@@ -61,6 +61,8 @@ pub struct Request {
     /// Of its issue or pull request.
     pub number: u64,
     pub is_review: bool,
+    /// Its author may have rewritten the issue since the owner read it.
+    pub is_outdated: bool,
     /// The issue's or pull request's text, and any findings, as they stood when it was found.
     background: String,
 }
@@ -178,6 +180,18 @@ impl Forge {
 
     pub async fn repository(&self) -> Result<Value> {
         self.get("").await
+    }
+
+    /// The repository, once this machine is online.
+    pub async fn await_reachable(&self, deadline: tokio::time::Instant) -> Result<Value> {
+        loop {
+            match self.repository().await {
+                Err(error) if error.is::<api::Unreachable>() && tokio::time::Instant::now() < deadline => {
+                    tokio::time::sleep(Duration::from_secs(10)).await;
+                }
+                answer => return answer,
+            }
+        }
     }
 
     /// A commit for our refs to point at.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use wire::jobs::Kind;
 
 use super::Forge;
-use super::api::Refused;
+use super::api::{Refused, Unreachable};
 use super::claims::REQUEST_LIFETIME;
 use super::triggers::{self, Trigger};
 use crate::jobs::run::Run;
@@ -51,13 +51,13 @@ impl Jobs {
         }
     }
 
-    /// Once for each new trouble. Being offline is logged, but is not the owner's to mend.
+    /// Once for each new trouble. Being offline passes by itself.
     fn report(&self, entry: &Entry, result: Result<()>) {
         let mut troubles = self.github.troubles.lock();
         let Err(error) = result else { return drop(troubles.remove(&entry.path)) };
         let trouble = format!("GitHub comments are not being read: {error:#}");
-        if trouble.contains("cannot reach GitHub") {
-            return tracing::debug!("{trouble}");
+        if error.is::<Unreachable>() {
+            return;
         }
         if troubles.insert(entry.path.clone(), trouble.clone()).as_ref() != Some(&trouble) {
             tracing::warn!("{}: {trouble}", entry.name);
@@ -142,8 +142,10 @@ impl Jobs {
                 [StatusCode::NOT_FOUND, StatusCode::GONE, StatusCode::MOVED_PERMANENTLY].contains(&refused.status)
             })
         };
-        let open =
-            forge.with_subject(trigger).await.or_else(|error| if is_gone(&error) { Ok(None) } else { Err(error) })?;
+        let open = forge
+            .with_subject(trigger, &self.settings()?)
+            .await
+            .or_else(|error| if is_gone(&error) { Ok(None) } else { Err(error) })?;
         if let Some(Trigger { request, task, from }) = open {
             let (from, work) =
                 (format!("{from} on #{}", request.number), Work::Run(Run::new(self.settings()?.engine, Some(request))));

@@ -12,6 +12,9 @@ use crate::jobs::settings::Settings;
 use crate::random;
 
 const COMMAND: &str = "/shellphone";
+const BY_OWNER: &str = "the owner's comment";
+/// GitHub stamps an issue a moment after the comment that touched it.
+const CLOCK_SLACK: jiff::SignedDuration = jiff::SignedDuration::from_secs(2);
 const MAX_BACKGROUND_CHARS: usize = 30_000;
 const ADDRESS_FINDINGS: &str =
     "A reviewer bot has commented on this pull request. Mend what it is right about, and say why you left the rest.";
@@ -56,7 +59,7 @@ fn trigger(
     from: &'static str,
     background: String,
 ) -> Option<Trigger> {
-    let request = Request { key, made, number, is_review: false, background };
+    let request = Request { key, made, number, is_review: false, is_outdated: false, background };
     (Timestamp::now().duration_since(made) < REQUEST_LIFETIME).then(|| Trigger { request, task: task.into(), from })
 }
 
@@ -76,7 +79,7 @@ pub fn of_comment(comment: &Value, ours: &[u64], settings: &Settings) -> Option<
         background("The lines commented on", &format!("{}\n{}", text(&comment["path"]), text(&comment["diff_hunk"])))
     });
     let words = if task.is_empty() { "Do what this issue or pull request asks for." } else { task };
-    let mut found = trigger(key, made, number, words, "the owner's comment", place.unwrap_or_default())?;
+    let mut found = trigger(key, made, number, words, BY_OWNER, place.unwrap_or_default())?;
     found.request.is_review =
         body.lines().next().and_then(command).is_some_and(|word| word.eq_ignore_ascii_case("review"));
     Some(found)
@@ -84,8 +87,13 @@ pub fn of_comment(comment: &Value, ours: &[u64], settings: &Settings) -> Option<
 
 impl Forge {
     /// Adds the text of the trigger's issue or pull request. `None` if that is closed.
-    pub(super) async fn with_subject(&self, mut trigger: Trigger) -> Result<Option<Trigger>> {
+    pub(super) async fn with_subject(&self, mut trigger: Trigger, settings: &Settings) -> Result<Option<Trigger>> {
         let issue = self.get(&format!("/issues/{}", trigger.request.number)).await?;
+        // REST does not say what changed, so a later comment or label counts too.
+        let has_changed = time(&issue["updated_at"]).is_none_or(|updated| updated > trigger.request.made + CLOCK_SLACK);
+        let is_others = issue["user"]["id"].as_u64() != settings.owner_id;
+        trigger.request.is_outdated =
+            has_changed && is_others && trigger.from == BY_OWNER && !trigger.request.is_review;
         let words = format!("{}\n\n{}", text(&issue["title"]), text(&issue["body"]));
         trigger.request.background.insert_str(0, &background("The issue or pull request", &words));
         Ok((issue["state"] == "open").then_some(trigger))
@@ -119,7 +127,9 @@ impl Forge {
             let Some(made) = time(&review["submitted_at"]).filter(|_| is_new(&key)) else { continue };
             let comments =
                 self.api.list(&self.path(&format!("/pulls/{number}/reviews/{}/comments", review["id"])), None).await?;
-            let unedited = comments.iter().filter(|comment| comment["created_at"] == comment["updated_at"]);
+            let unedited = comments.iter().filter(|comment| {
+                time(&comment["updated_at"]) <= time(&comment["created_at"]).max(Some(made + CLOCK_SLACK))
+            });
             let findings: String =
                 unedited.map(|comment| format!("\n\n{}: {}", text(&comment["path"]), text(&comment["body"]))).collect();
             triggers.extend(trigger(
