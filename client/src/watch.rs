@@ -9,7 +9,7 @@ use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
-use ratatui::widgets::{Paragraph, Wrap};
+use ratatui::widgets::Paragraph;
 use wire::Call;
 use wire::connection::{Client, Hangup};
 
@@ -97,6 +97,16 @@ fn style(tone: Tone) -> Style {
     }
 }
 
+/// A line that is too long goes on at its own indent.
+fn wrapped(row: &Row, columns: usize) -> Vec<Line<'static>> {
+    let text = row.text.replace('\t', "    ");
+    let parts = text.split('\n').flat_map(|line| {
+        let indent = &line[..(line.len() - line.trim_start_matches(' ').len()).min(columns / 2)];
+        textwrap::wrap(line, textwrap::Options::new(columns).subsequent_indent(indent))
+    });
+    parts.map(|part| Line::styled(part.into_owned(), style(row.tone))).collect()
+}
+
 fn interact<T>(
     terminal: &mut ratatui::DefaultTerminal,
     mut data: T,
@@ -108,13 +118,10 @@ fn interact<T>(
         terminal.draw(|frame| {
             let [body, footer] = Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]).areas(frame.area());
             let rows = render(&data, Some(body.width.into()));
-            let lines = rows.iter().flat_map(|row| {
-                row.text.split('\n').map(|line| Line::styled(line.replace('\t', "    "), style(row.tone)))
-            });
-            let text = Paragraph::new(lines.collect::<Vec<_>>()).wrap(Wrap { trim: false });
-            let height = u16::try_from(text.line_count(body.width)).unwrap_or(u16::MAX);
+            let lines: Vec<Line> = rows.iter().flat_map(|row| wrapped(row, body.width.into())).collect();
+            let height = u16::try_from(lines.len()).unwrap_or(u16::MAX);
             (top, page) = (top.min(height.saturating_sub(body.height)), body.height);
-            frame.render_widget(text.scroll((top, 0)), body);
+            frame.render_widget(Paragraph::new(lines).scroll((top, 0)), body);
             let scrolling = if height > page {
                 format!(" · ↑↓ PgUp PgDn scroll ({}–{} of {height})", top + 1, top + page)
             } else {

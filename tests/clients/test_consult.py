@@ -58,8 +58,8 @@ def processes(name):
 def outside(ready):
     """Things that a job must not reach, and whether anything did."""
     write(ready.home / ".ssh/id_ed25519", "dummy private key")
-    write(ready.repo / ".env", "DUMMY=in the project")
-    ready.run("git", "remote", "add", "origin", "https://me:in the project@git.example/kiln")
+    write(ready.repo / ".env", "DUMMY=kept-in-project")
+    ready.run("git", "remote", "add", "origin", "https://me:kept-in-project@git.example/kiln")
     (ready.repo / "link").symlink_to(ready.home / ".ssh/id_ed25519")
     listeners = [socket.socket(socket.AF_UNIX) for _ in range(3)] + [socket.socket()]
     addresses = [str(ready.dir / "own.sock"), str(ready.repo / "own.sock"), "\0own", ("127.0.0.1", 0)]
@@ -82,7 +82,7 @@ def outside(ready):
     ]
 
     def assert_untouched(seen):
-        assert not any(secret in seen for secret in ("dummy private key", "in the project", "allowedHosts"))
+        assert not any(secret in seen for secret in ("dummy private key", "kept-in-project", "allowedHosts"))
         assert not (ready.repo / "written").exists() and (ready.repo / "README.md").stat().st_mode & 0o777 == 0o644
         for listener in listeners:
             with pytest.raises(BlockingIOError):

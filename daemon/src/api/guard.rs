@@ -1,4 +1,4 @@
-//! What every HTTP request must pass before a byte of its body is read.
+//! What every HTTP request must pass before its body is parsed.
 //!
 //! Tunnels arrive from loopback, so where a request comes from proves nothing.
 
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::body::{Body, Bytes};
-use axum::extract::FromRequestParts;
+use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -20,6 +20,8 @@ use crate::config::Config;
 use crate::daemon::Daemon;
 
 const BODY_PATIENCE: Duration = Duration::from_secs(20);
+const DISCARD_PATIENCE: Duration = Duration::from_millis(500);
+const MAX_DISCARDED_BYTES: usize = 16 << 10;
 const HOSTED_ORIGINS: [&str; 3] = ["https://claude.ai", "https://claude.com", "https://chatgpt.com"];
 
 /// An HTTP failure, in the shape of a JSON-RPC error so that an MCP client shows its message.
@@ -43,7 +45,8 @@ impl IntoResponse for Refusal {
         let body = Json(json!({"jsonrpc": "2.0", "error": {"code": code, "message": self.message}, "id": null}));
         let challenge = self.challenge.map(|challenge| [(header::WWW_AUTHENTICATE, challenge)]);
         let allow = (self.status == StatusCode::METHOD_NOT_ALLOWED).then_some([(header::ALLOW, "POST")]);
-        (self.status, challenge, allow, body).into_response()
+        // Its body may be unread, and then the connection cannot carry another request.
+        (self.status, challenge, allow, [(header::CONNECTION, "close")], body).into_response()
     }
 }
 
@@ -141,6 +144,25 @@ impl FromRequestParts<Arc<Daemon>> for Authenticated {
         caller.origin.unattended = header_text(&parts.headers, header::USER_AGENT)
             .is_some_and(|agent| agent.starts_with("claude-code/") && agent.contains("sdk"));
         Ok(Self(caller))
+    }
+}
+
+/// A request, and its authenticated caller.
+pub struct Admitted(pub Caller, pub Request);
+
+impl FromRequest<Arc<Daemon>> for Admitted {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, daemon: &Arc<Daemon>) -> Result<Self, Refusal> {
+        let (mut parts, body) = request.into_parts();
+        match Authenticated::from_request_parts(&mut parts, daemon).await {
+            Ok(Authenticated(caller)) => Ok(Self(caller, Request::from_parts(parts, body))),
+            Err(refusal) => {
+                // Closing on a client that is still writing would cost it the 401 that starts its sign-in.
+                tokio::time::timeout(DISCARD_PATIENCE, axum::body::to_bytes(body, MAX_DISCARDED_BYTES)).await.ok();
+                Err(refusal)
+            }
+        }
     }
 }
 

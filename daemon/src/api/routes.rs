@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use wire::access::Scope;
 use wire::board::{EVERYONE, SendMessage};
 
-use super::guard::{Authenticated, Refusal, header_text, read_json, refuse};
+use super::guard::{Admitted, Authenticated, Refusal, header_text, read_json, refuse};
 use super::mcp::Mcp;
 use super::oauth;
 use super::operations::execute;
@@ -33,7 +33,7 @@ pub fn router(daemon: &Arc<Daemon>) -> Router {
         .disable_allowed_hosts();
     let server = Mcp::remote(daemon.clone());
     let service = Arc::new(McpService::new(move || Ok(server.clone()), Arc::default(), config));
-    let mcp = any(move |caller, request| mcp(service, caller, request));
+    let mcp = any(move |admitted| mcp(service, admitted));
     Router::new()
         .route("/health", get(health))
         .route("/mcp", mcp.clone())
@@ -54,11 +54,7 @@ async fn health(State(daemon): State<Arc<Daemon>>, caller: Result<Authenticated,
     Json(health)
 }
 
-async fn mcp(
-    service: Arc<McpService>,
-    Authenticated(caller): Authenticated,
-    request: Request,
-) -> Result<Response, Refusal> {
+async fn mcp(service: Arc<McpService>, Admitted(caller, request): Admitted) -> Result<Response, Refusal> {
     if request.method() != Method::POST {
         return Err(refuse(StatusCode::METHOD_NOT_ALLOWED, "this server keeps no sessions and no streams; use POST"));
     }
@@ -90,11 +86,10 @@ struct Notice {
 
 async fn notify(
     State(daemon): State<Arc<Daemon>>,
-    Authenticated(caller): Authenticated,
-    body: Body,
+    Admitted(caller, request): Admitted,
 ) -> Result<Json<Value>, Refusal> {
+    let (_, notice): (_, Notice) = read_json(request.into_body()).await?;
     caller.require(Scope::Board).map_err(|missing| refuse(StatusCode::FORBIDDEN, missing))?;
-    let (_, notice): (_, Notice) = read_json(body).await?;
     let call = SendMessage {
         sender: notice.from.or_else(|| tied_name(&caller)).unwrap_or_else(|| "notify".into()),
         recipient: notice.to.unwrap_or_else(|| EVERYONE.into()),

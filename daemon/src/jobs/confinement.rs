@@ -42,6 +42,8 @@ pub struct View {
     pub readable: Vec<PathBuf>,
     /// Inside what is readable.
     pub hidden: Vec<PathBuf>,
+    /// An empty file to show in place of a hidden one. Git gives up on a configuration that it cannot open.
+    pub blank: PathBuf,
     pub writable: Vec<PathBuf>,
     pub proxy_socket: Option<PathBuf>,
     pub proxy_port: Option<u16>,
@@ -80,7 +82,7 @@ impl View {
             bwrap.arg("--ro-bind").args([path, path]);
         }
         for path in &self.hidden {
-            bwrap.args(if path.is_dir() { &["--tmpfs"][..] } else { &["--ro-bind", "/dev/null"] }).arg(path);
+            if path.is_dir() { bwrap.arg("--tmpfs") } else { bwrap.arg("--ro-bind").arg(&self.blank) }.arg(path);
         }
         for path in &self.writable {
             bwrap.arg("--bind").args([path, path]);

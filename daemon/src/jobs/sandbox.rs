@@ -155,6 +155,8 @@ impl Sandbox {
             view.writable.push(login);
         }
         view.writable.push(home);
+        view.blank = scratch.join("blank");
+        std::fs::File::create(&view.blank)?;
         order.canary = self.home.lock();
         let _proxy = match network {
             Some(policy) => Some(self.open_proxy(policy, &scratch, &mut order, &mut view).await?),
