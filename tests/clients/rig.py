@@ -66,6 +66,8 @@ class Rig:
                 "projects": {str(self.repo): {"hasTrustDialogAccepted": True}},
             },
         )
+        # A server that quits with its last session can refuse the next one.
+        write(self.dir / "tmux.conf", "set -g exit-empty off\n")
         write(self.repo / "README.md", "Fires pots.\n")
         for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "First"]):
             self.run("git", *step)
@@ -112,7 +114,7 @@ class Terminal:
         ).strip()
 
     def tmux(self, *arguments):
-        return self.rig.run("tmux", "-u", "-L", "rig", "-f", "/dev/null", *arguments).stdout
+        return self.rig.run("tmux", "-u", "-L", "rig", "-f", self.rig.dir / "tmux.conf", *arguments).stdout
 
     def screen(self):
         return self.tmux("capture-pane", "-p", "-t", self.pane)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import threading
 
@@ -91,7 +92,7 @@ def test_guidance_begins_another_turn_in_the_same_workspace(plain):
     ],
 )
 def test_uncommitted_work_is_saved_however_a_run_ends(plain, ending, named):
-    configure(plain, runMinutes=0.08 if ending == "time" else 5)
+    configure(plain, runMinutes=0.2 if ending == "time" else 5)
     rest = [{"text": "Half done."}, {"status": 500}] if ending == "review" else [STALL]
     plain.model.script += [shell("echo half > glaze.txt; touch .git/index.lock"), *rest]
     id = plain.json("run", "kiln", "Glaze")["id"]
@@ -107,7 +108,8 @@ def test_uncommitted_work_is_saved_however_a_run_ends(plain, ending, named):
     job = json.loads(done.stdout)
     assert (job["state"], job["failure"]) == named and done.returncode == 1
     assert remote(plain, "show", f"{job['branch']}:glaze.txt") == "half"
-    assert (plain.repo / ".shellphone/state.md").read_text().count(f"run: {id}") == 1
+    # YAML quotes an id that looks like a number.
+    assert len(re.findall(f"run: ['\"]?{id}", (plain.repo / ".shellphone/state.md").read_text())) == 1
 
 
 @pytest.mark.parametrize(

@@ -16,3 +16,4 @@ mod setup;
 mod soak;
 mod stored;
 mod support;
+mod watching;
