@@ -1,5 +1,6 @@
 //! What keeping drift hot may cost, and that its answers stay right when watching cannot keep up.
 
+#[cfg(target_os = "linux")]
 use serde_json::json;
 
 use crate::assert_has;
