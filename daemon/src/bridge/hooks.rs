@@ -123,7 +123,7 @@ impl Bridge {
                     presence.turn = turn;
                 }
             });
-            self.repos.watcher.announce();
+            self.announce();
         }
         drop(running);
         if let Some(repo) = self.place_of(&session) {

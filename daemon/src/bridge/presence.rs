@@ -183,7 +183,7 @@ impl Bridge {
         self.store.run_later(move |database| {
             Ok(database.execute("DELETE FROM sessions WHERE id = ?", [presence.id]).map(drop)?)
         });
-        self.repos.watcher.announce();
+        self.announce();
     }
 
     fn save_session(&self, presence: &Presence) {
@@ -191,7 +191,7 @@ impl Bridge {
         self.store.run_later(|database| {
             Ok(database.prepare_cached("INSERT OR REPLACE INTO sessions VALUES (?, ?)")?.execute(row?).map(drop)?)
         });
-        self.repos.watcher.announce();
+        self.announce();
     }
 
     pub(super) fn with_session<R>(&self, id: &str, change: impl FnOnce(&mut Presence) -> R) -> Option<R> {

@@ -55,7 +55,7 @@ impl Bridge {
             (presence.tool, presence.question) = (hook.tool.as_ref().map(|tool| shorten(tool, 100)), open);
             presence.view()
         });
-        self.repos.watcher.announce();
+        self.announce();
         // With nobody at a dialog, a hook that waited would stall the session.
         let Some(view) = view.filter(|view| view.attended) else { return Answer::Silence };
         self.nudge("needs-input", &repo.entry.name, &view.headline(), json!({"session": view}));

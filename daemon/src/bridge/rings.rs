@@ -124,7 +124,7 @@ impl Bridge {
             let unanswered =
                 bridge.with_session(&session, |presence| presence.bell.ringing.take_if(|ring| ring.id == id));
             if unanswered.flatten().is_some() {
-                bridge.repos.watcher.announce();
+                bridge.announce();
             }
         });
     }

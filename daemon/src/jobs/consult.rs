@@ -116,11 +116,10 @@ impl Jobs {
             "only the owner, at the command line, can open the web to a consult"
         );
         let folder = folder.canonicalize().with_context(|| format!("the folder of {name} is missing"))?;
-        let is_too_wide = wire::home::user_home()?.canonicalize()?.starts_with(&folder)
-            || folder.starts_with(self.home.root().canonicalize()?);
+        let user_home = wire::home::user_home()?.canonicalize()?;
+        let is_too_wide = user_home.starts_with(&folder) || folder.starts_with(self.home.root().canonicalize()?);
         ensure!(!is_too_wide, "{name} holds your home folder or is shellphone's own; name a project");
-        let below_home =
-            folder.strip_prefix(wire::home::user_home()?.canonicalize()?).ok().and_then(|rest| rest.iter().next());
+        let below_home = folder.strip_prefix(&user_home).ok().and_then(|rest| rest.iter().next());
         let holds_logins = below_home.is_some_and(|top| top.as_encoded_bytes().starts_with(b".") || top == "Library");
         ensure!(
             repo.is_some() || !holds_logins,

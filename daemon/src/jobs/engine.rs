@@ -87,12 +87,8 @@ impl Jobs {
     /// Removes the folders of ended jobs that a shutdown left behind.
     async fn sweep(&self) -> Result<()> {
         for folder in self.folder("").read_dir().into_iter().flatten().flatten() {
-            let id = folder.file_name().to_string_lossy().into_owned();
-            let stored = self
-                .store
-                .run(|database| json_rows::<Record>(database, "SELECT data FROM jobs WHERE id = ?", [id]))
-                .await?;
-            if stored.first().is_some_and(|record| record.job.state.has_ended() && !record.holds_unpushed_work()) {
+            let stored = self.stored(folder.file_name().to_string_lossy().into_owned()).await?;
+            if stored.is_some_and(|record| record.job.state.has_ended() && !record.holds_unpushed_work()) {
                 tokio::task::spawn_blocking(move || remove_folder(&folder.path()));
             }
         }
@@ -115,8 +111,8 @@ impl Jobs {
 
     pub(super) fn save(&self, record: &Record) -> impl Future<Output = Result<()>> + use<> {
         let is_settled = record.job.state.has_ended() && (record.is_seen || !waits_on_owner(&record.job));
-        let remote_day = record.is_remote.then(|| record.job.created.strftime("%F").to_string());
-        let row = serde_json::to_string(record).map(|data| (record.job.id.clone(), is_settled, remote_day, data));
+        let row =
+            serde_json::to_string(record).map(|data| (record.job.id.clone(), is_settled, record.remote_day(), data));
         self.store.run(|database| {
             database.execute(
                 "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET settled = ?2, data = ?4",
@@ -128,6 +124,11 @@ impl Jobs {
             )?;
             Ok(())
         })
+    }
+
+    pub(super) async fn stored(&self, id: String) -> Result<Option<Record>> {
+        let found = self.store.run(|database| json_rows(database, "SELECT data FROM jobs WHERE id = ?", [id]));
+        Ok(found.await?.pop())
     }
 
     pub(super) async fn checkpoint(&self, job: &Handle) -> Result<()> {
@@ -146,8 +147,8 @@ impl Jobs {
             "{MAX_OPEN} jobs are queued or running, the limit; wait for one, or cancel one"
         );
         record.is_remote = caller.is_some_and(|caller| !caller.is_local());
-        if record.is_remote {
-            let (cap, today) = (self.settings()?.remote_per_day, record.job.created.strftime("%F").to_string());
+        if let Some(today) = record.remote_day() {
+            let cap = self.settings()?.remote_per_day;
             let count = "SELECT count(*) FROM jobs WHERE remote_day = ?";
             let used: u32 =
                 self.store.run(|database| Ok(database.query_row(count, [today], |row| row.get(0))?)).await?;

@@ -83,6 +83,11 @@ enum Work {
 }
 
 impl Record {
+    /// The day whose cap it counts against, if a remote caller started it.
+    fn remote_day(&self) -> Option<String> {
+        self.is_remote.then(|| self.job.created.strftime("%F").to_string())
+    }
+
     fn holds_unpushed_work(&self) -> bool {
         matches!(&self.work, Work::Run(run) if run.holds_unpushed_work)
     }

@@ -47,11 +47,7 @@ impl Jobs {
     pub async fn follow(&self, caller: &Caller, id: &str) -> Result<Following> {
         let record = match self.find_open(id) {
             Some(job) => Some(job.record.subscribe()),
-            None => {
-                let id = id.to_owned();
-                let stored = self.store.run(|database| json_rows(database, "SELECT data FROM jobs WHERE id = ?", [id]));
-                stored.await?.pop().map(|record| watch::channel(record).1)
-            }
+            None => self.stored(id.to_owned()).await?.map(|record| watch::channel(record).1),
         };
         let record = record.filter(|record| self.may_see(caller, &record.borrow()));
         Ok(Following { record: record.with_context(|| format!("there is no job {:?}", wire::text::shorten(id, 64)))? })

@@ -104,11 +104,11 @@ impl Api {
         while let Some(path) = next {
             let mut page;
             (page, next) = self.request(Method::GET, &path, None).await?;
-            items.append(
-                key.map_or(&mut page.clone(), |key| &mut page[key])
-                    .as_array_mut()
-                    .context("GitHub's answer is not a list")?,
-            );
+            let list = match key {
+                Some(key) => &mut page[key],
+                None => &mut page,
+            };
+            items.append(list.as_array_mut().context("GitHub's answer is not a list")?);
         }
         Ok(items)
     }
